@@ -1,0 +1,1 @@
+"""Overlay lends an HTCondor pool other people's machines."""

@@ -1,0 +1,1 @@
+"""The live driver of a policy."""

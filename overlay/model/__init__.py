@@ -1,0 +1,1 @@
+"""The domain's types and the drone's state machine."""

@@ -1,0 +1,1 @@
+"""Snapshot in, plan out. Nothing here does I/O or reads a clock."""

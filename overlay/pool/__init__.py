@@ -1,0 +1,1 @@
+"""HTCondor: the queue, the slots, and what we write back."""
