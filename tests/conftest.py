@@ -14,11 +14,28 @@ settings.register_profile("quick", derandomize=True, max_examples=50, deadline=N
 settings.load_profile("quick")
 
 SITE_CONFIGS = Path(__file__).parents[1] / "site-configs/htcondor"
+LABS = pytest.StashKey[list[Lab]]()
 
 
 @pytest.fixture
-def lab() -> Iterator[Lab]:
+def lab(request) -> Iterator[Lab]:
     with Lab() as lab:
+        request.node.stash.setdefault(LABS, []).append(lab)
+        yield lab
+
+
+@pytest.fixture
+def production_lab(request) -> Iterator[Lab]:
+    """A lab in which overlay and its drones have only what the files in site-configs/htcondor give them."""
+    rights = ["READ", "WRITE", "DAEMON", "ADVERTISE_STARTD", "ADVERTISE_MASTER", "ADVERTISE_SCHEDD"]
+    revoked = [
+        f"{daemon}.ALLOW_{right} = $(LAB_ACCOUNT)@lab" for daemon in ("COLLECTOR", "SCHEDD") for right in rights
+    ] + ["QUEUE_SUPER_USERS = $(LAB_ACCOUNT)", "SEC_DEFAULT_AUTHENTICATION_METHODS = FS"]
+    config = "\n".join(revoked + [file.read_text() for file in sorted(SITE_CONFIGS.glob("*.conf"))])
+    for theirs, ours in {"example.org": "lab", "9618": "$(LAB_PORT)", "condor@": "$(LAB_ACCOUNT)@"}.items():
+        config = config.replace(theirs, ours)
+    with Lab(extra_condor_config=config) as lab:
+        request.node.stash.setdefault(LABS, []).append(lab)
         yield lab
 
 
@@ -27,7 +44,7 @@ def pytest_runtest_makereport(item, call):
     """Add the ends of the daemons' logs to a failure, while they still exist."""
     report = yield
     if report.failed:
-        for lab in {value for value in getattr(item, "funcargs", {}).values() if isinstance(value, Lab)}:
+        for lab in item.stash.get(LABS, []):
             for log in sorted(lab.log_dir.glob("*.log")):
                 report.sections.append((log.name, "\n".join(log.read_text(errors="replace").splitlines()[-20:])))
     return report

@@ -7,11 +7,13 @@ import os
 from pathlib import Path
 
 from overlay.lab.host import Daemon, Host, listening
+from overlay.lab.waiting import wait_for
 
 DOMAIN = "lab"
 DEFAULT_SCHEDD = "schedd"
-OVERLAY_RIGHTS = ("READ", "WRITE", "ADVERTISE_MASTER")
+OVERLAY_RIGHTS = ("READ", "WRITE", "DAEMON")
 DRONE_RIGHTS = ("READ", "ADVERTISE_STARTD", "ADVERTISE_MASTER")
+_HELD_JOB = "executable = /bin/true\nhold = true\nqueue"
 
 
 class Pool:
@@ -40,6 +42,26 @@ class Pool:
             spool = self._host.folder(f"condor/spool-{name}")
             env |= {"SPOOL": str(spool), "SCHEDD_ADDRESS_FILE": f"{spool}/address"}
         self._define(name, [self._host.bin_dir / "condor_schedd"], "-schedd", env)
+
+    def introduce(self, token: Path, schedd: str) -> None:
+        """Make a schedd keep a record of the token's identity, without which it refuses even a superuser's edits.
+
+        In HTCondor 23.9 only a submission makes one.
+        """
+        host, where = self._host, ("-name", schedd_name(schedd))
+        folder = host.folder(f"condor/tokens-{schedd}")
+        os.link(token, folder / "token")
+        as_token = (
+            "env",
+            f"_CONDOR_SEC_TOKEN_DIRECTORY={folder}",
+            "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS=IDTOKENS",
+        )
+        # A test may have configured the pool to refuse this.
+        if host.run(*as_token, "condor_submit", "-terse", *where, "-", input=_HELD_JOB, check=False):
+            host.run(*as_token, "condor_rm", *where, "1")
+            wait_for(lambda: not host.run("condor_q", *where, "-allusers", "-af", "ProcId"), "an empty queue")
+            spool = "spool" if schedd == DEFAULT_SCHEDD else f"spool-{schedd}"
+            host.write(f"condor/{spool}/history", "")
 
     def token(self, identity: str, *authz: str) -> Path:
         identity = identity if "@" in identity else f"{identity}@{DOMAIN}"
@@ -76,6 +98,7 @@ LOCK = $(LOCAL_DIR)
 RUN = $(LOCAL_DIR)
 SPOOL = $(LOCAL_DIR)/spool
 DAEMON_SOCKET_DIR = $(LOCAL_DIR)
+HISTORY = $(SPOOL)/history
 SHADOW_LOG = $(LOG)/shadow.log
 CREATE_LOCKS_ON_LOCAL_DISK = false
 CONDOR_IDS = {host.account.pw_uid}.{host.account.pw_gid}
@@ -89,6 +112,7 @@ SCHEDD_ATTRS = LabPid
 
 CONDOR_HOST = 127.0.0.1
 LAB_PORT = {self._port}
+LAB_ACCOUNT = {host.account.pw_name}
 COLLECTOR_HOST = {self.collector}
 NETWORK_INTERFACE = 127.0.0.1
 BIND_ALL_INTERFACES = false
@@ -105,14 +129,18 @@ SEC_TOKEN_SYSTEM_DIRECTORY = $(LOCAL_DIR)/tokens
 SEC_USE_FAMILY_SESSION = false
 SEC_DEFAULT_AUTHENTICATION = REQUIRED
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS, IDTOKENS
-ALLOW_READ = *
-ALLOW_WRITE = {own}, overlay@{DOMAIN}
+ALLOW_READ = {own}
+ALLOW_WRITE = {own}
 ALLOW_DAEMON = {own}
 ALLOW_NEGOTIATOR = {own}
 ALLOW_ADMINISTRATOR = {own}
-ALLOW_ADVERTISE_SCHEDD = {own}
-ALLOW_ADVERTISE_STARTD = {own}, drone@{DOMAIN}
-ALLOW_ADVERTISE_MASTER = {own}, drone@{DOMAIN}, overlay@{DOMAIN}
+COLLECTOR.ALLOW_READ = *
+COLLECTOR.ALLOW_DAEMON = {own}, overlay@{DOMAIN}
+COLLECTOR.ALLOW_ADVERTISE_SCHEDD = {own}
+COLLECTOR.ALLOW_ADVERTISE_STARTD = {own}, drone@{DOMAIN}
+COLLECTOR.ALLOW_ADVERTISE_MASTER = {own}, drone@{DOMAIN}
+SCHEDD.ALLOW_READ = *
+SCHEDD.ALLOW_WRITE = {own}, overlay@{DOMAIN}
 QUEUE_SUPER_USERS = {host.account.pw_name}, overlay
 
 NEGOTIATOR_INTERVAL = 2

@@ -38,6 +38,7 @@ class Lab:
             host.start("slurmctld", "slurmd", "schedd", "negotiator")
             self.overlay_token = self.token("overlay", *OVERLAY_RIGHTS)
             self.drone_token = self.token("drone", *DRONE_RIGHTS)
+            self._pool.introduce(self.overlay_token, "schedd")
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -61,6 +62,7 @@ class Lab:
         """Start another schedd, and return the name by which the collector knows it."""
         self._pool.define_schedd(name)
         self.start(name)
+        self._pool.introduce(self.overlay_token, name)
         return schedd_name(name)
 
     def start(self, name: str) -> None:
