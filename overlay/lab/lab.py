@@ -1,7 +1,6 @@
 """A real HTCondor pool, and a real Slurm cluster behind sshd, on loopback."""
 
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -104,7 +103,7 @@ class Lab:
 
 
 def _unwind_on_sigterm(cleanup: ExitStack) -> None:
-    """The supervisor would clean up anyway, but only after this process had been seen to end."""
+    """Treat it as Ctrl-C. The supervisor would clean up anyway, but only after this process had ended."""
     if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
