@@ -1,0 +1,161 @@
+"""A drone's life as one pure function. Any report may follow any state."""
+
+from enum import StrEnum
+from typing import assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from overlay.model.drone import NOT_STARTED, Drone, Outcome, State
+
+# How long a site must keep leaving a drone out of its listings before we believe it.
+VANISH_S = 20.0
+# The same for a drone that the pool still shows: long enough for it to miss two updates to the collector.
+VANISH_ADVERTISED_S = 150.0
+# Coarse, so that a drone which stays pending need not be stored again after every survey.
+PENDING_STEP_S = 300
+
+
+class Phase(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    LEAVING = "leaving"  # over, but the site has not freed its cores
+    ENDED = "ended"
+    UNKNOWN = "unknown"  # listed in a state that we cannot read
+
+
+class Submitting(Struct, frozen=True):
+    """The site is about to be asked."""
+
+
+class Accepted(Struct, frozen=True):
+    remote_id: str
+
+
+class Rejected(Struct, frozen=True):
+    """The site certainly started nothing."""
+
+    cause: str
+
+
+class Unanswered(Struct, frozen=True):
+    """The site may have started it."""
+
+    cause: str
+
+
+class Listed(Struct, frozen=True):
+    """One row of a site's survey."""
+
+    remote_id: str
+    phase: Phase
+    elapsed_s: float | None = None  # since it started, which spares us the site's clock and time zone
+    cores: int = 0  # as allocated, which may be more than was asked for
+    outcome: Outcome | None = None
+    detail: str = ""
+
+
+class Unlisted(Struct, frozen=True):
+    """A survey that succeeded did not show it."""
+
+    grace_s: float  # how long an unanswered submission may still arrive
+    advertised: bool = False
+
+
+class Advertised(Struct, frozen=True):
+    """The collector has heard from it since we last looked."""
+
+    ends_at: float | None
+    worked: bool = False
+
+
+class Retire(Struct, frozen=True):
+    reason: str
+
+
+Report = Submitting | Accepted | Rejected | Unanswered | Listed | Unlisted | Advertised | Retire
+
+
+def advance(drone: Drone, report: Report, now: float) -> Drone:
+    if drone.state is State.ENDED:
+        # Only the site can overrule an end: the collector keeps ads of the dead.
+        if isinstance(report, Listed) and report.phase is not Phase.ENDED:
+            return _listed(replace(drone, state=State.SUBMITTED, ended_at=None, outcome=None), report, now)
+        return drone
+    match report:
+        case Submitting():
+            return replace(drone, state=State.SUBMITTED, submitted_at=now) if drone.state is State.PLANNED else drone
+        case Accepted():
+            return replace(drone, remote_id=report.remote_id)
+        case Rejected():
+            return _end(drone, Outcome.REFUSED, report.cause, now) if drone.state in NOT_STARTED else drone
+        case Unanswered():
+            return replace(drone, detail=report.cause)
+        case Listed():
+            return _listed(drone, report, now)
+        case Unlisted():
+            return _unlisted(drone, report, now)
+        case Advertised():
+            return _running(
+                replace(
+                    drone,
+                    joined_at=now if drone.joined_at is None else drone.joined_at,
+                    ends_at=report.ends_at or drone.ends_at,
+                    worked=drone.worked or report.worked,
+                    missing_since=None,
+                ),
+                now,
+            )
+        case Retire():
+            drone = replace(drone, retiring=drone.retiring or report.reason)
+            if drone.state is State.PLANNED:
+                return _end(drone, Outcome.CANCELLED, "never submitted", now)
+            return drone if drone.state in NOT_STARTED else _running(drone, now)
+        case _:
+            assert_never(report)
+
+
+def _listed(drone: Drone, row: Listed, now: float) -> Drone:
+    drone = replace(drone, remote_id=row.remote_id, missing_since=None, detail=row.detail)
+    if row.phase is Phase.PENDING:
+        # After a requeue `started_at` stays, so the first run is still charged for.
+        return replace(drone, state=State.PENDING, joined_at=None, ends_at=None, pending_at=now - now % PENDING_STEP_S)
+    if row.phase is Phase.UNKNOWN:
+        return replace(drone, state=State.SUBMITTED) if drone.state is State.PLANNED else drone
+    drone = replace(drone, held_cores=max(drone.held_cores, row.cores))
+    if row.phase is Phase.ENDED:
+        if not row.elapsed_s:
+            return _end(drone, row.outcome or Outcome.DONE, row.detail, now)
+        started_at = now - row.elapsed_s if drone.started_at is None else drone.started_at
+        drone = replace(drone, started_at=started_at)
+        return _end(drone, row.outcome or Outcome.DONE, row.detail, min(now, started_at + row.elapsed_s))
+    drone = _running(drone, now - (row.elapsed_s or 0))
+    return replace(drone, state=State.DRAINING) if row.phase is Phase.LEAVING else drone
+
+
+def _unlisted(drone: Drone, report: Unlisted, now: float) -> Drone:
+    if drone.state is State.PLANNED:
+        return drone
+    if drone.missing_since is None:
+        return replace(drone, missing_since=now)
+    patience_s = report.grace_s if drone.remote_id is None else VANISH_S
+    if now - drone.missing_since < max(patience_s, VANISH_ADVERTISED_S if report.advertised else 0):
+        return drone
+    if drone.remote_id is None and drone.started_at is None:
+        return _end(drone, Outcome.LOST, drone.detail or "the site never listed it", now)
+    # Nobody saw how long it ran, so the budget is charged the most that it can have.
+    gone_at = drone.missing_since
+    started_at = drone.started_at
+    if started_at is None:
+        started_at = max(drone.pending_at or 0, drone.requested_at, gone_at - drone.walltime_s)
+    ended_at = min(gone_at, started_at + drone.walltime_s)
+    return _end(replace(drone, started_at=started_at), Outcome.LOST, "the site no longer lists it", ended_at)
+
+
+def _running(drone: Drone, started_at: float) -> Drone:
+    state = State.DRAINING if drone.retiring else State.BOOTING if drone.joined_at is None else State.SERVING
+    return replace(drone, state=state, started_at=started_at if drone.started_at is None else drone.started_at)
+
+
+def _end(drone: Drone, outcome: Outcome, detail: str, at: float) -> Drone:
+    return replace(drone, state=State.ENDED, outcome=outcome, detail=detail, ended_at=max(at, drone.started_at or at))

@@ -1,0 +1,34 @@
+"""What a policy wants done. Every step carries its reason."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    site: str
+    shape: str
+    reason: str
+    job_class: str = ""
+    standing: bool = False
+
+
+class Retirement(Struct, frozen=True, kw_only=True):
+    drone: str
+    reason: str
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    job_class: str
+    runtime_s: int
+    reason: str
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    launches: tuple[Launch, ...] = ()
+    cancels: tuple[Retirement, ...] = ()  # drones that have not started; one that starts first is drained
+    drains: tuple[Retirement, ...] = ()
+    routes: tuple[Route, ...] = ()
+    waits: dict[str, str] = field(default_factory=dict)  # by job class: why some of its jobs get no drone
+    memory: dict[str, float] = field(default_factory=dict)  # comes back in the next snapshot

@@ -1,0 +1,37 @@
+"""Amounts of a machine: what a job asks for, a drone holds, or a slot has free."""
+
+from typing import Final
+
+from msgspec import Struct
+
+# The disk of a shape that declares none: more than any job asks for, and still exact in a ClassAd or in JSON.
+ANY_DISK_MB: Final = 2**40
+
+
+class Resources(Struct, frozen=True, gc=False):
+    cores: int = 0
+    memory_mb: int = 0
+    disk_mb: int = 0
+    gpus: int = 0
+
+    def plus(self, other: "Resources", times: int = 1) -> "Resources":
+        return Resources(
+            self.cores + other.cores * times,
+            self.memory_mb + other.memory_mb * times,
+            self.disk_mb + other.disk_mb * times,
+            self.gpus + other.gpus * times,
+        )
+
+    def holds(self, need: "Resources") -> int:
+        """How many jobs with this need fit side by side."""
+        count = self.cores // (need.cores or 1)
+        if need.memory_mb:
+            count = min(count, self.memory_mb // need.memory_mb)
+        if need.disk_mb:
+            count = min(count, self.disk_mb // need.disk_mb)
+        if need.gpus:
+            count = min(count, self.gpus // need.gpus)
+        return max(count, 0)
+
+
+NOTHING: Final = Resources()

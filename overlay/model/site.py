@@ -1,0 +1,63 @@
+"""A site as a policy sees it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from overlay.model.resources import Resources
+
+
+class Shape(Struct, frozen=True, kw_only=True):
+    """One kind of drone that a site can start."""
+
+    site: str
+    name: str
+    size: Resources
+    walltime_s: int
+    usable_s: int  # the longest job that a new drone takes: the walltime less its boot and its exit
+    price: float = 0.0  # per core-hour
+    idle_exit_s: int = 0
+    paused: str | None = None  # why none may be launched now
+    probing: bool = False  # it failed lately, so one drone must prove it before others follow
+
+    @property
+    def key(self) -> str:
+        return shape_key(self.site, self.name)
+
+
+def shape_key(site: str, shape: str) -> str:
+    return f"{site}/{shape}"
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    cores: int | None = None
+    drones: int | None = None
+    pending: int | None = None
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    """What a site may spend from `starts_at` to `ends_at`."""
+
+    unit: Literal["money", "core_hours"]
+    amount: float
+    starts_at: float
+    ends_at: float
+    paced: bool = False  # released evenly over the window instead of all at once
+    spent: float = 0.0  # up to now, by ended and live drones
+
+    def cost(self, cores: int, price: float, seconds: float) -> float:
+        return cores * seconds / 3600 * (price if self.unit == "money" else 1)
+
+    def released_by(self, time: float) -> float:
+        if not self.paced:
+            return self.amount
+        return self.amount * min(1.0, max(0.0, (time - self.starts_at) / (self.ends_at - self.starts_at)))
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    name: str
+    shapes: tuple[Shape, ...]
+    limits: Limits = Limits()
+    budget: Budget | None = None
+    min_drones: int = 0
+    closed: str | None = None  # why nothing may be launched there now

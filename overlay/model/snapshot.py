@@ -1,0 +1,54 @@
+"""Everything that a policy may know."""
+
+import json
+from typing import Annotated, BinaryIO, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from overlay.model.drone import Drone
+from overlay.model.errors import BadInput
+from overlay.model.job import JobClass
+from overlay.model.resources import Resources
+from overlay.model.site import Site
+
+MOST_BYTES = 256 * 2**20
+
+
+class ForeignSlot(Struct, frozen=True, kw_only=True):
+    """Free room on a machine that is not ours."""
+
+    kind: str
+    free: Resources
+    partitionable: bool = True
+
+
+class PolicySettings(Struct, frozen=True, kw_only=True):
+    name: str = "overlay"
+    theta: float = 0.5
+    wait_price: float = 0.02  # per core-hour waited
+    ageing_s: Annotated[int, Meta(gt=0)] = 3600  # a job that has waited this long counts double
+    patience_s: int = 300  # a drone that is pending for longer may be backed up by one elsewhere
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    now: float
+    seed: int = 0
+    policy: PolicySettings = PolicySettings()
+    sites: tuple[Site, ...]
+    drones: tuple[Drone, ...] = ()  # those that have not ended
+    jobs: tuple[JobClass, ...] = ()
+    foreign: tuple[ForeignSlot, ...] = ()
+    stale: str | None = None  # why the view of the pool is not current
+    memory: dict[str, float] = field(default_factory=dict)  # from the previous plan
+
+
+def read_snapshot(file: BinaryIO) -> Snapshot:
+    if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+        raise BadInput(f"{file.name}: larger than {MOST_BYTES // 2**20} MiB, which no snapshot is.")
+    try:
+        # The standard parser takes every encoding in which JSON is saved, and says on which line it stopped.
+        return msgspec.convert(json.loads(data), Snapshot)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise BadInput(f"{file.name}: not a snapshot: {error}. Save one with `overlay snapshot`.") from None
