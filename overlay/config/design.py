@@ -1,0 +1,100 @@
+"""A shape with all that it inherits: the one description from which both a drone and its expected ad are made."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from overlay.config.schema import Config, DroneConfig, ShapeConfig, SiteConfig, Tarball
+from overlay.model.resources import ANY_DISK_MB, Resources
+from overlay.model.site import Shape
+
+# HTCondor finds these out for itself. A shape may promise them, but a drone never claims them unchecked.
+DETECTED = re.compile(
+    r"Microarch|has_\w+|Cpu(Family|Model\w*|CacheSize)|Utsname\w+|Condor(Version|Platform)|GPUs_\w+|CUDA\w+"
+    r"|Has(Singularity|Container|Docker\w*|SIF|SandboxImage|UserNamespaces|Java|Sshd|FileTransfer\w*)|OpSys\w+",
+    re.IGNORECASE,
+)
+OS_PATTERN = re.compile(r"([A-Za-z]+)([0-9]*)")
+
+
+class Design(Struct, frozen=True, kw_only=True):
+    shape: Shape
+    collector: str
+    detected: dict[str, Any]  # what the drone should find out about its machine
+    advertised: dict[str, Any]  # what it is told to say
+    groups: tuple[str, ...]
+    options: dict[str, str]
+    token_file: Path | None
+    condor_dir: str | None
+    condor_tarball: Tarball | None
+    scratch_dir: str | None
+    setup: tuple[str, ...]
+    boot_timeout_s: int
+    exit_margin_s: int
+    condor_config: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        """Changes with anything that could make a drone behave differently."""
+        return hashlib.sha256(repr(replace(self, shape=replace(self.shape, price=0))).encode()).hexdigest()[:12]
+
+
+def designs(config: Config) -> dict[str, Design]:
+    """By shape key."""
+    made = (
+        _design(config, site_name, site, shape_name, shape)
+        for site_name, site in config.sites.items()
+        for shape_name, shape in site.shapes.items()
+    )
+    return {design.shape.key: design for design in made}
+
+
+def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: ShapeConfig) -> Design:
+    drone = _inherit(_inherit(config.drone, site.drone), shape.drone)
+    exit_margin_s = min(30, shape.walltime_s // 6)
+    boot_s = drone.boot_s or min(120, shape.walltime_s // 4)
+    detected = {key: value for key, value in shape.attributes.items() if DETECTED.fullmatch(key)}
+    return Design(
+        shape=Shape(
+            site=site_name,
+            name=name,
+            size=Resources(shape.cores, shape.memory_mb, shape.disk_mb or ANY_DISK_MB, shape.gpus),
+            walltime_s=shape.walltime_s,
+            usable_s=shape.walltime_s - boot_s - exit_margin_s,
+            price=shape.price,
+            idle_exit_s=drone.idle_exit_s or 300,
+        ),
+        collector=config.pool.collector,
+        detected=_platform(shape) | detected,
+        advertised={key: value for key, value in shape.attributes.items() if key not in detected},
+        groups=site.groups,
+        options=site.options | shape.options,
+        token_file=drone.token_file,
+        condor_dir=drone.condor_dir,
+        condor_tarball=drone.condor_tarball,
+        scratch_dir=drone.scratch_dir,
+        setup=drone.setup or (),
+        boot_timeout_s=drone.boot_timeout_s or 600,
+        exit_margin_s=exit_margin_s,
+        condor_config=drone.condor_config,
+    )
+
+
+def _inherit(outer: DroneConfig, inner: DroneConfig) -> DroneConfig:
+    given = {key: value for key, value in asdict(inner).items() if value is not None}
+    if inner.condor_dir or inner.condor_tarball:
+        given |= {"condor_dir": inner.condor_dir, "condor_tarball": inner.condor_tarball}
+    return replace(outer, **given | {"condor_config": outer.condor_config | inner.condor_config})
+
+
+def _platform(shape: ShapeConfig) -> dict[str, Any]:
+    platform: dict[str, Any] = {"Arch": shape.arch, "OpSys": "LINUX"}
+    if (match := OS_PATTERN.fullmatch(shape.os or "")) and match[0].lower() != "linux":
+        platform["OpSysName"] = match[1]
+        if match[2]:
+            platform |= {"OpSysAndVer": match[0], "OpSysMajorVer": int(match[2])}
+    return platform

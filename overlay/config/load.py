@@ -1,0 +1,110 @@
+"""Read a configuration, and check what no single value shows."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from overlay.config.design import OS_PATTERN, designs
+from overlay.config.reader import Keys, Source, read
+from overlay.config.schema import BudgetConfig, Config, DroneConfig, ShapeConfig, SiteConfig
+from overlay.model.wording import span
+
+Problems = Iterator[tuple[Keys, str]]
+
+# Set by the drone itself, or from other keys of the shape.
+RESERVED = re.compile(
+    r"Overlay\w*|Tardis\w*|Name|Machine|MyType|MyAddress|Start|Requirements|Rank|State|Activity|Arch|OpSys"
+    r"|(Total\w*|Detected)?(Cpus|Memory|Disk|GPUs)|FileSystemDomain|UidDomain|true|false|undefined|error|is|isnt|parent",
+    re.IGNORECASE,
+)
+SQLITE = "sqlite:///"
+
+
+def load(source: Source, *, must_exist: bool = True) -> Config:
+    config = read(source, Config, must_exist=must_exist)
+    for keys, message in _problems(config):
+        source.complain(keys, message)
+    source.raise_problems()
+    return config
+
+
+def state_file(config: Config, source: Source) -> Path:
+    """Without `state`, a file named after the instance in the account's own state folder."""
+    if config.state is None:
+        return Path.home() / ".local/state/overlay" / f"{config.name}.db"
+    return source.path.absolute().parent / config.state.removeprefix(SQLITE)
+
+
+def _problems(config: Config) -> Problems:
+    if config.state is not None and not re.fullmatch(rf"{SQLITE}(?!:memory:|~)[^?]*[^/?]", config.state):
+        yield ("state",), f"not an SQLite file. Write it like {SQLITE}/var/lib/overlay/state.db"
+    yield from _drone(config.drone, ("drone",))
+    for name, site in config.sites.items():
+        yield from _site(site, ("sites", name))
+    for design in designs(config).values():
+        if (shape := design.shape).usable_s < 1:
+            keys = ("sites", shape.site, "shapes", shape.name, "walltime")
+            yield keys, f"{span(shape.walltime_s)} leaves no time for jobs. Lengthen it, or shorten drone.boot"
+
+
+def _drone(drone: DroneConfig, keys: Keys) -> Problems:
+    if drone.condor_dir and drone.condor_tarball:
+        yield (*keys, "condor_tarball"), "condor_dir is given too. Keep one"
+    for key, value in drone.condor_config.items():
+        if value.rstrip().endswith("\\"):
+            yield (*keys, "condor_config", key), "HTCondor would join the next line to this one. Remove the last \\"
+
+
+def _site(site: SiteConfig, keys: Keys) -> Problems:
+    yield from _drone(site.drone, (*keys, "drone"))
+    if not site.shapes:
+        yield (*keys, "shapes"), "there is no shape. Add one with cores, memory and walltime"
+        return
+    for name, shape in site.shapes.items():
+        yield from _shape(shape, site, (*keys, "shapes", name))
+    if site.budget:
+        yield from _budget(site.budget, site, (*keys, "budget"))
+    least_cores = site.min_drones * min(shape.cores for shape in site.shapes.values())
+    for limit, most, least in (
+        ("drones", site.limits.drones, site.min_drones),
+        ("cores", site.limits.cores, least_cores),
+    ):
+        if most and least > most:
+            yield (*keys, "min_drones"), f"that takes {least} {limit}, but limits.{limit} is {most}. Change one of them"
+    if site.pue < 1:
+        yield (*keys, "pue"), "a PUE is total power over computing power. Give at least 1"
+    if site.twin.speed == 0:
+        yield (*keys, "twin", "speed"), "no job would ever end. Give more than 0"
+
+
+def _shape(shape: ShapeConfig, site: SiteConfig, keys: Keys) -> Problems:
+    yield from _drone(shape.drone, (*keys, "drone"))
+    # A limit of 0 is how a site is closed for a while.
+    if site.limits.cores and shape.cores > site.limits.cores:
+        cause = f"{shape.cores} cores are more than the site's limit of {site.limits.cores}, so it could never start"
+        yield (*keys, "cores"), f"{cause}. Shrink the shape or raise limits.cores"
+    if shape.os and not OS_PATTERN.fullmatch(shape.os):
+        yield (*keys, "os"), f'"{shape.os}" is not how HTCondor names a system. Write it like AlmaLinux9 or Ubuntu24'
+    if shape.watts and shape.watts.busy < shape.watts.idle:
+        yield (*keys, "watts"), "busy is less than idle. Give the whole draw of a core in each state"
+    seen = set()
+    for name, value in shape.attributes.items():
+        here = (*keys, "attributes", name)
+        if RESERVED.fullmatch(name):
+            yield here, "the drone sets this itself. Use the shape's own keys, or drone.condor_config"
+        elif name.lower() in seen:
+            yield here, "repeated: HTCondor ignores letter case. Keep one"
+        elif isinstance(value, str) and not value.isprintable():
+            yield here, "not one line of text. Remove the line breaks and control characters"
+        seen.add(name.lower())
+
+
+def _budget(budget: BudgetConfig, site: SiteConfig, keys: Keys) -> Problems:
+    if (budget.amount is None) == (budget.core_hours is None):
+        yield keys, 'a budget is either money or core-hours. Give one of "amount" and "core_hours"'
+    if (budget.per is None) == (budget.ends_at is None):
+        yield keys, 'a budget either renews or ends. Give one of "per" and "until"'
+    elif budget.starts_at is not None and budget.starts_at >= (budget.ends_at or 0):
+        yield (*keys, "from"), 'this goes with a later "until". Remove it or correct the dates'
+    if budget.amount is not None and not any(shape.price for shape in site.shapes.values()):
+        yield (*keys, "amount"), 'no shape has a price, so this limits nothing. Add prices, or use "core_hours"'

@@ -1,0 +1,188 @@
+"""The keys of the configuration. docs/configuration.md describes them."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Struct, field
+
+from overlay.config import units
+
+
+def _like(pattern: str, what: str, cure: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+            raise ValueError(f'"{text}" is not {what}. {cure}')
+        return text
+
+    return check
+
+
+def _port(text: str) -> int:
+    if not 1 <= (port := units.count(text)) <= 65535:
+        raise ValueError(f"{text} is not a port. Give a number from 1 to 65535")
+    return port
+
+
+def _collectors(text: str) -> str:
+    for address in re.split(r"[,\s]+", text):
+        if not (
+            match := re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]+))?(?:\?sock=[\w-]+)?", address, re.ASCII)
+        ):
+            raise ValueError(f'"{address}" is not an address. Write it like cm.example.org:9618')
+        _port(match[1] or "9618")
+    return text
+
+
+Duration = Annotated[int, units.duration]
+Size = Annotated[int, units.size]
+Number = Annotated[float, units.number]
+Count = Annotated[int, units.count]
+Positive = Annotated[int, units.positive]
+Instant = Annotated[float, units.instant]
+Attribute = Annotated[Any, units.attribute]
+Name = Annotated[str, _like(r"[A-Za-z0-9][\w-]{0,31}", "a name", "Use up to 32 letters, digits, - and _")]
+Identifier = Annotated[str, _like(r"[A-Za-z_]\w*", "an attribute name", "Use letters, digits and _")]
+Knob = Annotated[str, _like(r"[A-Za-z_][\w.]*", "an HTCondor setting", "Use letters, digits, _ and .")]
+Option = Annotated[str, _like(r"[A-Za-z][\w-]+", "an option", "Give its long name, without the leading dashes")]
+Word = Annotated[str, _like(r"\w[\w.+-]*", "a single word", "Use letters, digits and . _ + -")]
+Host = Annotated[
+    str, _like(r"\w[\w.-]*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", "a host", "Give user and port apart")
+]
+Line = Annotated[str, _like(r"[^\x00-\x1f\x7f]*", "one line of text", "Remove the line breaks and control characters")]
+Script = Annotated[str, _like(r"[^\x00\r]*", "shell code", "Remove the control characters")]
+Url = Annotated[str, _like(r"(https?|file)://[!-~]+", "a URL", "Start it with https://, http:// or file://")]
+Sha256 = Annotated[str, _like(r"[0-9a-fA-F]{64}", "a checksum", "Give the 64 digits that sha256sum prints")]
+
+
+class Section(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class PoolConfig(Section, frozen=True, kw_only=True):
+    collector: Annotated[str, _collectors]
+    token_file: Path | None = None
+    timeout_s: Duration = field(default=120, name="timeout")
+
+
+class JobsConfig(Section, frozen=True, kw_only=True):
+    default_runtime_s: Duration | None = field(default=None, name="default_runtime")
+
+
+class Prices(Section, frozen=True, kw_only=True):
+    wait: Number = 0.02
+    carbon: Number = 0.0
+
+
+class PolicyConfig(Section, frozen=True, kw_only=True):
+    name: Word = "overlay"
+    theta: Number = 0.5
+    ageing_s: Duration = field(default=3600, name="ageing")
+    patience_s: Duration = field(default=300, name="patience")
+    prices: Prices = Prices()
+
+
+class Tarball(Section, frozen=True, kw_only=True):
+    url: Url
+    sha256: Sha256
+
+
+class DroneConfig(Section, frozen=True, kw_only=True):
+    """None stands for "as the level above says"."""
+
+    token_file: Path | None = None
+    condor_dir: Line | None = None
+    condor_tarball: Tarball | None = None
+    scratch_dir: Line | None = None
+    setup: tuple[Script, ...] | None = None
+    idle_exit_s: Duration | None = field(default=None, name="idle_exit")
+    boot_s: Duration | None = field(default=None, name="boot")
+    boot_timeout_s: Duration | None = field(default=None, name="boot_timeout")
+    condor_config: dict[Knob, Line] = field(default_factory=dict)
+
+
+class Watts(Section, frozen=True, kw_only=True):
+    idle: Number
+    busy: Number
+
+
+class Series(Section, frozen=True, kw_only=True):
+    file: Path
+    column: Line
+
+
+class TwinConfig(Section, frozen=True, kw_only=True):
+    speed: Number = 1.0
+    boot_s: Duration = field(default=60, name="boot")
+    queue_wait: Series | Duration | None = None
+
+
+class ShapeConfig(Section, frozen=True, kw_only=True):
+    cores: Positive
+    memory_mb: Size = field(name="memory")
+    walltime_s: Duration = field(name="walltime")
+    disk_mb: Size | None = field(default=None, name="disk")
+    gpus: Count = 0
+    price: Number = 0.0
+    watts: Watts | None = None
+    arch: Word = "X86_64"
+    os: Word | None = None
+    attributes: dict[Identifier, Attribute] = field(default_factory=dict)
+    options: dict[Option, Line] = field(default_factory=dict)
+    drone: DroneConfig = DroneConfig()
+
+
+class SshHost(Section, frozen=True, kw_only=True):
+    host: Host
+    port: Annotated[int, _port] = 22
+    user: Line | None = None
+    key_file: Path | None = None
+    known_hosts: Path | None = None
+
+
+class SshConfig(SshHost, frozen=True, kw_only=True):
+    jump: SshHost | None = None
+
+
+class LimitsConfig(Section, frozen=True, kw_only=True):
+    cores: Count | None = None
+    drones: Count | None = None
+    pending: Count = 200
+
+
+class BudgetConfig(Section, frozen=True, kw_only=True):
+    amount: Number | None = None
+    core_hours: Number | None = None
+    per: Literal["day", "week", "month", "quarter", "year"] | None = None
+    starts_at: Instant | None = field(default=None, name="from")
+    ends_at: Instant | None = field(default=None, name="until")
+
+
+class SiteConfig(Section, frozen=True, kw_only=True):
+    backend: Word
+    shapes: dict[Name, ShapeConfig]
+    ssh: SshConfig | None = None
+    command_dir: Line | None = None
+    work_dir: Line | None = None
+    timeout_s: Duration = field(default=60, name="timeout")
+    limits: LimitsConfig = LimitsConfig()
+    budget: BudgetConfig | None = None
+    groups: tuple[Word, ...] = ()
+    min_drones: Count = 0
+    options: dict[Option, Line] = field(default_factory=dict)
+    drone: DroneConfig = DroneConfig()
+    pue: Number = 1.0
+    carbon: Series | Number | None = None
+    twin: TwinConfig = TwinConfig()
+
+
+class Config(Section, frozen=True, kw_only=True):
+    name: Name
+    pool: PoolConfig
+    sites: dict[Name, SiteConfig]
+    state: Line | None = None
+    cycle_s: Duration = field(default=30, name="cycle")
+    jobs: JobsConfig = JobsConfig()
+    policy: PolicyConfig = PolicyConfig()
+    drone: DroneConfig = DroneConfig()
