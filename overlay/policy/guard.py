@@ -1,0 +1,67 @@
+"""The rules that hold whatever the policy."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from overlay.model.drone import NOT_STARTED, Drone
+from overlay.model.plan import Launch, Plan, Retirement
+from overlay.model.site import shape_key
+from overlay.model.snapshot import Snapshot
+from overlay.policy.allowance import Allowance, allowances, drones_by_site
+
+
+def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
+    """Drop the launches that pass a limit or budget, and retire what a lowered or removed one no longer covers."""
+    if snapshot.stale:
+        waits = {
+            job.id: f"nothing is launched while the pool cannot be seen: {snapshot.stale}" for job in snapshot.jobs
+        }
+        plan = Plan(waits=waits, memory=plan.memory)
+    reasons = {step.drone: step.reason for step in (*plan.cancels, *plan.drains)}
+    reasons |= _surplus(snapshot, set(reasons))
+    cancels: list[Retirement] = []
+    drains: list[Retirement] = []
+    for drone in snapshot.drones if reasons else ():
+        if drone.name in reasons and not drone.retiring:
+            steps = cancels if drone.state in NOT_STARTED else drains
+            steps.append(Retirement(drone=drone.name, reason=reasons[drone.name]))
+    launches = tuple(_allowed(snapshot, plan.launches)) if plan.launches else ()
+    return replace(plan, launches=launches, cancels=tuple(cancels), drains=tuple(drains))
+
+
+def _allowed(snapshot: Snapshot, launches: tuple[Launch, ...]) -> Iterator[Launch]:
+    sites = allowances(snapshot)
+    shapes = {shape.key: shape for site in snapshot.sites for shape in site.shapes}
+    for launch in launches:
+        shape = shapes.get(shape_key(launch.site, launch.shape))
+        if shape and not sites[shape.site].refusal(shape):
+            sites[shape.site].take(shape)
+            yield launch
+
+
+def _surplus(snapshot: Snapshot, going: set[str]) -> dict[str, str]:
+    sites = {site.name: site for site in snapshot.sites}
+    reasons = {}
+    for name, drones in drones_by_site(snapshot).items():
+        site = sites.get(name)
+        shapes = {shape.name for shape in site.shapes} if site else set()
+        staying = []
+        for drone in drones:
+            if drone.shape not in shapes:
+                reasons[drone.name] = f"its {'shape' if shapes else 'site'} is no longer configured"
+            elif not drone.retiring and drone.name not in going:
+                staying.append(drone)
+        if site is None or not staying:
+            continue
+        allowance = Allowance(site, staying, snapshot.now)
+        for drone in sorted(staying, key=cheapest_to_lose):
+            if reason := allowance.excess(drone):
+                reasons[drone.name] = reason
+                allowance.release(drone)
+    return reasons
+
+
+def cheapest_to_lose(drone: Drone) -> tuple[bool, int, float]:
+    """Sorts the drones that have not started first, then the emptiest, then the newest."""
+    return drone.state not in NOT_STARTED, drone.used.cores, -drone.requested_at

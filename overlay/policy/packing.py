@@ -1,0 +1,216 @@
+"""The bookkeeping of a plan: waiting jobs are laid onto free room, then drones on their way, then new drones."""
+
+from collections.abc import Iterable
+
+from overlay.model.drone import NOT_STARTED, Drone, State
+from overlay.model.job import JobClass
+from overlay.model.plan import Launch, Plan, Retirement, Route
+from overlay.model.resources import Resources
+from overlay.model.site import Shape
+from overlay.model.snapshot import Snapshot
+from overlay.model.wording import counted, span
+from overlay.policy.allowance import allowances
+
+# A drone that has been booting for this long is not waited for. It gives up by itself, so it is not killed.
+BOOT_PATIENCE_S = 900
+
+Load = list[tuple[JobClass, int]]
+
+
+class Room:
+    """Space that waiting jobs could use."""
+
+    __slots__ = ("drone", "free", "laid", "left_s", "most_jobs")
+
+    def __init__(self, free: Resources, left_s: float, drone: Drone | None = None, most_jobs: int = 2**31) -> None:
+        self.free = free
+        self.left_s = left_s
+        self.drone = drone
+        self.most_jobs = most_jobs
+        self.laid: Load = []
+
+    def take(self, job: JobClass, count: int) -> int:
+        """Lay up to `count` jobs here, and say how many fitted."""
+        if job.runtime_s > self.left_s:
+            return 0
+        if count := min(count, self.most_jobs, self.free.holds(job.need)):
+            self.free = self.free.plus(job.need, -count)
+            self.most_jobs -= count
+            self.laid.append((job, count))
+        return count
+
+
+class Packing:
+    """A plan in the making. On creation, all existing room is filled; a policy then adds launches and retirements."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.now = snapshot.now
+        self.shapes = {shape.key: shape for site in snapshot.sites for shape in site.shapes}
+        self.allowances = allowances(snapshot)
+        self.jobs = sorted(snapshot.jobs, key=self._turn)
+        self.waiting = {job.id: job.count for job in self.jobs}  # not provided for yet
+        self.serving: list[Room] = []
+        self.coming: list[Room] = []
+        self.launches: list[Launch] = []
+        self.retirements: dict[str, str] = {}
+        self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
+        self._takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
+        for job in self.jobs:
+            for key in job.shapes:
+                if (shape := self.shapes.get(key)) and not job.stale and fits(job, shape):
+                    self._takers[key].append(job)
+        self._lay_on_existing_room()
+        self._keep_standing_drones()
+
+    def urgency(self, job: JobClass) -> float:
+        return 1 + max(0.0, self.now - job.waiting_since) / self.snapshot.policy.ageing_s
+
+    def takers(self, shape: Shape) -> list[JobClass]:
+        """The classes, in turn, that have jobs without a drone and could use a new one of this shape."""
+        takers = self._takers[shape.key] = [job for job in self._takers[shape.key] if self.waiting[job.id]]
+        return takers
+
+    def shapes_for(self, job: JobClass) -> list[Shape]:
+        return [shape for key in job.shapes if (shape := self.shapes.get(key)) and fits(job, shape)]
+
+    def refusal(self, shape: Shape) -> str | None:
+        return self.allowances[shape.site].refusal(shape) or self.held.get(shape.site)
+
+    def fill(self, shape: Shape) -> Load:
+        """The jobs that a new drone of this shape would take."""
+        return fill(shape, ((job, self.waiting[job.id]) for job in self._takers[shape.key]))
+
+    def launch(self, shape: Shape, load: Load, reason: str, *, standing: bool = False) -> None:
+        for job, count in load:
+            self.waiting[job.id] = max(0, self.waiting[job.id] - count)
+        self.allowances[shape.site].take(shape)
+        job_class = load[0][0].id if load else ""
+        self.launches.append(
+            Launch(site=shape.site, shape=shape.name, reason=reason, job_class=job_class, standing=standing)
+        )
+
+    def cancel_unneeded(self) -> None:
+        for room in self.coming:
+            if (drone := room.drone) and drone.state in NOT_STARTED and not room.laid and not drone.standing:
+                self.retirements[drone.name] = "no waiting job needs it"
+
+    def plan(self, *, otherwise: str = "no drone is worth launching", memory: dict[str, float] | None = None) -> Plan:
+        """`otherwise` is why a job waits although a site could launch for it."""
+        going = [drone for drone in self.snapshot.drones if drone.name in self.retirements] if self.retirements else []
+        steps = [(d.state in NOT_STARTED, Retirement(drone=d.name, reason=self.retirements[d.name])) for d in going]
+        return Plan(
+            launches=tuple(self.launches),
+            cancels=tuple(step for unstarted, step in steps if unstarted),
+            drains=tuple(step for unstarted, step in steps if not unstarted),
+            routes=tuple(
+                Route(job_class=job.id, runtime_s=round(job.runtime_s), reason="an earlier run was cut short")
+                for job in self.jobs
+                if job.basis == "restarted" and not job.stale and self.shapes_for(job)
+            ),
+            waits={job.id: self._why_waiting(job, otherwise) for job in self.jobs if self.waiting[job.id]},
+            memory=memory or {},
+        )
+
+    def _turn(self, job: JobClass) -> tuple[int, int, int, float, str]:
+        """Age counts in steps, so that among jobs of a like age the choosy and the wide are packed first."""
+        return -int(4 * self.urgency(job)), len(job.shapes), -job.need.cores, job.waiting_since, job.id
+
+    def _lay_on_existing_room(self) -> None:
+        present: dict[str, list[Room]] = {}
+        expected: dict[str, list[Room]] = {}
+        for slot in self.snapshot.foreign:
+            room = Room(slot.free, float("inf"), most_jobs=slot.free.cores if slot.partitionable else 1)
+            present.setdefault(slot.kind, []).append(room)
+        for drone in self.snapshot.drones:
+            if drone.retiring or (shape := self.shapes.get(drone.shape_key)) is None:
+                continue
+            if drone.state is State.SERVING and drone.kind is not None:
+                ends_at = drone.ends_at or (drone.started_at or self.now) + shape.usable_s
+                self.serving.append(room := Room(drone.size.plus(drone.used, -1), ends_at - self.now, drone))
+                present.setdefault(drone.kind, []).append(room)
+            elif self._is_coming(drone):
+                left_s = shape.usable_s + drone.walltime_s - shape.walltime_s
+                self.coming.append(room := Room(drone.size.plus(drone.used, -1), left_s, drone))
+                expected.setdefault(drone.shape_key, []).append(room)
+        # As the negotiator does, use the fullest slot first; of the drones on their way, the furthest along.
+        for rooms in present.values():
+            rooms.sort(key=lambda room: room.free.cores)
+        for rooms in expected.values():
+            rooms.sort(key=_progress)
+        for job in self.jobs:
+            self._lay(job, [room for kind in job.kinds for room in present.get(kind, ()) if room.free.cores > 0])
+        for job in self.jobs:
+            if self.waiting[job.id]:
+                rooms = [room for key in job.shapes for room in expected.get(key, ()) if room.free.cores > 0]
+                self._lay(job, sorted(rooms, key=_progress))
+
+    def _is_coming(self, drone: Drone) -> bool:
+        if drone.state is State.BOOTING:
+            return drone.held_s(0, self.now) < BOOT_PATIENCE_S
+        # One that is stuck at a site which has fallen silent must not keep jobs from the other sites.
+        silent = self.allowances[drone.site].site.closed is not None
+        overdue = self.now - drone.requested_at > self.snapshot.policy.patience_s
+        return drone.state in NOT_STARTED and not (silent and overdue)
+
+    def _lay(self, job: JobClass, rooms: list[Room]) -> None:
+        left = self.waiting[job.id]
+        for room in rooms:
+            if not left:
+                break
+            left -= room.take(job, left)
+        self.waiting[job.id] = left
+
+    def _keep_standing_drones(self) -> None:
+        standing: dict[str, list[Drone]] = {}
+        for drone in self.snapshot.drones:
+            if not drone.standing or drone.retiring or (shape := self.shapes.get(drone.shape_key)) is None:
+                continue
+            if drone.ends_at and not drone.used.cores and drone.ends_at - self.now < shape.usable_s / 4:
+                self.retirements[drone.name] = "it is idle and too near its end to stand ready"
+            else:
+                standing.setdefault(drone.site, []).append(drone)
+        for site in self.snapshot.sites:
+            kept = sorted(standing.get(site.name, ()), key=lambda drone: (-drone.used.cores, drone.requested_at))
+            for drone in kept[site.min_drones :]:
+                self.retirements[drone.name] = f"the site keeps only {counted(site.min_drones, 'drone')} standing"
+            for _ in range(site.min_drones - len(kept)):
+                if not (shapes := [shape for shape in site.shapes if not self.refusal(shape)]):
+                    break
+                shape = min(shapes, key=lambda shape: (shape.size.cores * shape.price, shape.size.cores))
+                reason = f"the site keeps {counted(site.min_drones, 'drone')} standing"
+                self.launch(shape, self.fill(shape), reason, standing=True)
+
+    def _why_waiting(self, job: JobClass, otherwise: str) -> str:
+        if job.stale:
+            return "their schedd does not answer"
+        reasons = [f"{shape.key}: {self.refusal(shape) or otherwise}" for shape in self.shapes_for(job)[:5]]
+        return "; ".join(reasons) or "no shape takes them"
+
+
+def fits(job: JobClass, shape: Shape) -> bool:
+    return job.runtime_s <= shape.usable_s and shape.size.holds(job.need) > 0
+
+
+def fill(shape: Shape, offered: Iterable[tuple[JobClass, int]]) -> Load:
+    room = Room(shape.size, shape.usable_s)
+    for job, count in offered:
+        if count and room.take(job, count) and not room.free.cores:
+            break
+    return room.laid
+
+
+def cores_of(load: Load) -> int:
+    return sum(job.need.cores * count for job, count in load)
+
+
+def describe(load: Load, shape: Shape, now: float) -> str:
+    jobs = counted(sum(count for _, count in load), "job")
+    waited = span(now - min(job.waiting_since for job, _ in load))
+    price = f"at {shape.price:g} per core-hour" if shape.price else "for free"
+    return f"{jobs}, waiting up to {waited}, would use {cores_of(load)} of its {shape.size.cores} cores {price}"
+
+
+def _progress(room: Room) -> tuple[bool, bool, float]:
+    assert room.drone
+    return room.drone.state in NOT_STARTED, not room.drone.standing, room.drone.requested_at
