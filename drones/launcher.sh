@@ -1,0 +1,222 @@
+# shellcheck shell=sh
+# Runs one HTCondor startd on a worker until it is idle, drained or out of time. Needs no privilege and no daemon.
+#
+# Overlay puts these before it:
+#   variables  name, standing, walltime, exit_margin, idle_exit, boot_timeout,
+#              condor_dir, tarball_url, tarball_sha256, scratch_dir (each may be empty)
+#   functions  set_up (the site's own lines), print_token, print_config
+# shellcheck disable=SC2154,SC2329,SC2015
+
+say() { printf 'drone: %s\n' "$*"; }
+fail() { say "failed: $*"; exit 1; }
+now() { date +%s; }
+
+finish() {
+    status=$?
+    set +x
+    trap '' EXIT HUP INT TERM
+    [ -z "$watchdog" ] || kill "$watchdog" 2>/dev/null
+    if [ -n "$master" ]; then
+        # A fast shutdown still tells the schedd, which puts any job back into the queue at once.
+        kill -s QUIT "$master" 2>/dev/null
+        wait "$master"
+    fi
+    cd /
+    if [ -n "$home" ]; then
+        chmod -R u+rwX "$home" 2>/dev/null
+        rm -rf "$home"
+    fi
+    say "exit $status"
+    exit "$status"
+}
+
+# The site may have granted less than we asked for.
+find_end() {
+    end=$((began + walltime))
+    granted=${SLURM_JOB_END_TIME:-}
+    if [ -z "$granted" ] && [ -n "${SLURM_JOB_ID:-}" ]; then
+        granted=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e 2>/dev/null)
+    fi
+    case $granted in
+        '' | *[!0-9]*) ;;
+        *) [ "$granted" -ge "$end" ] || end=$granted ;;
+    esac
+    end=$((end - exit_margin))
+}
+
+# A set-up line or a download can hang, and a shell runs no trap until its command has ended.
+watch_boot() {
+    while kill -0 "$$" 2>/dev/null; do
+        if [ "$(now)" -ge $((began + boot_timeout)) ]; then
+            say "failed: set-up took longer than the boot_timeout of ${boot_timeout}s"
+            kill -s TERM -- "-$$" 2>/dev/null || kill -s TERM "$$"
+            return
+        fi
+        sleep 1
+    done
+}
+
+run_setup() {
+    eval "$1" </dev/null || fail "this set-up line ended with status $?: $1"
+    set +eux
+}
+
+make_home() {
+    parent=${scratch_dir:-${TMPDIR:-/tmp}}
+    home=$(mktemp -d "$parent/drone.XXXXXX") || fail "cannot make a scratch folder in $parent"
+    home=$(cd "$home" && pwd)
+    cd "$home" && mkdir log spool execute tokens || fail "cannot write in $home"
+    (umask 077 && print_token >tokens/drone) || fail "cannot write in $home"
+}
+
+fetch_condor() {
+    if command -v curl >/dev/null; then
+        curl --fail --silent --show-error --location --retry 2 --output condor.tar "$tarball_url"
+    else
+        wget --no-verbose --tries=3 --output-document=condor.tar "$tarball_url"
+    fi || fail "cannot download $tarball_url"
+    sum=$(sha256sum <condor.tar)
+    [ "${sum%% *}" = "$tarball_sha256" ] || fail "$tarball_url has the checksum ${sum%% *}, not $tarball_sha256"
+    mkdir condor && tar -xf condor.tar -C condor || fail "cannot unpack $tarball_url"
+    rm condor.tar
+    for found in "$home"/condor "$home"/condor/* "$home"/condor/*/*; do
+        [ ! -x "$found/sbin/condor_master" ] || { condor_dir=$found && return; }
+    done
+    fail "$tarball_url holds no sbin/condor_master"
+}
+
+find_condor() {
+    if [ -n "$tarball_url" ]; then
+        fetch_condor
+    elif [ -z "$condor_dir" ]; then
+        # An ordinary account's PATH often has HTCondor's tools but not its daemons.
+        found=$(command -v condor_master || command -v condor_status) ||
+            fail "HTCondor is not on the worker's PATH. Set drone.condor_dir or drone.condor_tarball"
+        found=$(readlink -f "$found")
+        condor_dir=${found%/*/*}
+    fi
+    [ -x "$condor_dir/sbin/condor_master" ] || fail "$condor_dir/sbin/condor_master is missing on $(uname -n)"
+    libexec=$condor_dir/libexec
+    [ ! -d "$libexec/condor" ] || libexec=$libexec/condor
+}
+
+# Anyone who can submit a job would otherwise be root here.
+as_pilot() {
+    if [ "$(id -u)" = 0 ]; then
+        exec setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "$@"
+    fi
+    exec "$@"
+}
+
+start_condor() {
+    {
+        printf '%s\n' "RELEASE_DIR = $condor_dir" "LIBEXEC = $libexec" "LOCAL_DIR = $home" "OVERLAY_ENDS_AT = $end"
+        print_config
+    } >config || fail "cannot write in $home"
+    [ "$(id -u)" != 0 ] || chown -R nobody "$home"
+    export CONDOR_CONFIG="$home/config"
+    (as_pilot "$condor_dir/sbin/condor_master" -f) </dev/null &
+    master=$!
+}
+
+ask_pool() {
+    tool=$1
+    shift
+    (as_pilot timeout 10 "$condor_dir/bin/$tool" "$@") </dev/null
+}
+
+fail_with_logs() {
+    for log in MasterLog StartLog; do
+        [ ! -s "log/$log" ] || grep -v '^[^ ]* [^ ]* \*\*' "log/$log" | tail -n 8 | sed "s/^/$log: /"
+    done
+    fail "$@"
+}
+
+join_pool() {
+    # A collector that is away is worth waiting for; one that has refused our token twice is not.
+    refused='Failed to authenticate|AUTHENTICATE:1003|DENIED|requesting a token'
+    pause=1
+    until [ -n "$(ask_pool condor_status -constraint "OverlayDrone == \"$name\"" -af Name 2>log/status)" ]; do
+        kill -0 "$master" 2>/dev/null || fail_with_logs "HTCondor stopped before it joined the pool"
+        waited=$(($(now) - began))
+        if [ "$waited" -ge 10 ] && [ "$(cat log/StartLog log/status 2>/dev/null | grep -Ec "$refused")" -ge 2 ]; then
+            fail_with_logs "the collector refuses the drone. Check drone.token_file and the rights of its identity"
+        fi
+        if [ "$waited" -ge "$boot_timeout" ] || [ "$(now)" -ge "$end" ]; then
+            fail_with_logs "it could not join the pool in ${waited}s. Can the worker reach the collector?"
+        fi
+        [ "$waited" -lt 20 ] || pause=5
+        sleep "$pause"
+    done
+    say "joined the pool after $(($(now) - began))s"
+}
+
+# A job has a folder in execute/, and one that came and went between two looks has changed that folder's time.
+# A slot that is claimed but runs nothing therefore counts as idle.
+is_busy() {
+    set -- execute/dir_*
+    [ -e "$1" ] && return
+    # shellcheck disable=SC3013
+    [ execute -nt looked ] && : >looked
+}
+
+drain_is_ordered() {
+    order="MyType == \"OverlayOrder\" && Name == \"$name\" && OverlayDrain"
+    [ -n "$(ask_pool condor_status -generic -constraint "$order" -af Name 2>/dev/null)" ]
+}
+
+serve() {
+    busy_at=$(now) asked_at=0 draining='' leaving=''
+    ask_every=$((idle_exit / 4 + 1))
+    [ "$ask_every" -le 120 ] || ask_every=120
+    : >looked
+    while kill -0 "$master" 2>/dev/null; do
+        time=$(now)
+        if [ "$time" -ge "$end" ]; then
+            say "leaving: the walltime is up"
+            exit 0
+        fi
+        if is_busy; then
+            busy_at=$time
+        elif [ -z "$leaving" ]; then
+            [ -n "$standing" ] || [ $((time - busy_at)) -lt "$idle_exit" ] || leaving="idle for ${idle_exit}s"
+            [ -z "$draining" ] || leaving=drained
+            # Gracefully, so that a job which starts in this very second still runs to its end.
+            [ -z "$leaving" ] || { say "leaving: $leaving" && kill -s TERM "$master"; }
+        fi
+        if [ -z "$draining$leaving" ] && [ $((time - asked_at)) -ge "$ask_every" ] && [ $((end - time)) -gt 10 ]; then
+            asked_at=$time
+            if drain_is_ordered; then
+                say "draining"
+                draining=yes
+                echo 'SLOT_TYPE_1_OverlayDraining = true' >>config
+                kill -s HUP "$master"
+            fi
+        fi
+        sleep 1 &
+        wait "$!"
+    done
+    master=''
+    [ -n "$leaving" ] || fail_with_logs "HTCondor stopped by itself"
+}
+
+home='' master='' watchdog='' began=$(now)
+trap finish EXIT
+trap 'say "leaving: stopped by a signal"; exit 143' HUP INT TERM
+say "$name started on $(uname -n) as process $$"
+for inherited in $(env | sed -n 's/^\(_[Cc][Oo][Nn][Dd][Oo][Rr]_[A-Za-z0-9_]*\)=.*/\1/p'); do
+    unset "$inherited"
+done
+unset CONDOR_INHERIT CONDOR_PRIVATE_INHERIT NOTIFY_SOCKET
+watch_boot &
+watchdog=$!
+find_end
+set_up
+make_home
+find_condor
+kill "$watchdog"
+watchdog=''
+start_condor
+join_pool
+serve
+exit 0

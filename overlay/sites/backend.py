@@ -1,0 +1,67 @@
+"""What a back end is. docs/backends.md says how to write one."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from overlay.config.design import Design
+from overlay.config.reader import Keys
+from overlay.config.schema import SiteConfig
+from overlay.model.lifecycle import Listed
+
+
+class SiteError(Exception):
+    """A call failed, and tells us nothing about any drone."""
+
+
+class Refused(SiteError):
+    """Nothing was started."""
+
+
+class Unsure(SiteError):
+    """Something may have been started."""
+
+
+class Place(Struct, frozen=True, kw_only=True):
+    """A site as its back end sees it."""
+
+    instance: str
+    site: str
+    config: SiteConfig
+    state_dir: Path
+
+
+class DroneSpec(Struct, frozen=True, kw_only=True):
+    name: str
+    design: Design
+    script: str  # holds the drone's token: keep it off command lines and out of logs
+
+
+class Backend(Protocol):
+    """A place that can run drones. Creating one does no I/O."""
+
+    def __init__(self, place: Place) -> None: ...
+
+    def problems(self) -> Iterable[tuple[Keys, str]]:
+        """What is wrong with the site's configuration, by key under the site. Touches only local files."""
+
+    async def launch(self, drone: DroneSpec) -> str:
+        """Return the site's id for it. Raise `Refused` if nothing started, `Unsure` if something may have."""
+
+    async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
+        """Report all of this instance's drones at this site, by name, in one call."""
+
+    async def cancel(self, remote_ids: Sequence[str], *, only_pending: bool) -> None: ...
+
+    async def collect_logs(self, names: Sequence[str]) -> Mapping[str, str]:
+        """Return the end of what these ended drones wrote, and remove what they left behind."""
+
+    async def rehearse(self, design: Design) -> None:
+        """Raise `SiteError` if the site would not take such a drone. Launches nothing."""
+
+    async def close(self) -> None: ...
+
+
+LOG_TAIL_BYTES = 4000

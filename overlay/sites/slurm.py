@@ -1,0 +1,178 @@
+"""Slurm through its commands, over SSH or on this machine."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from overlay.config.design import Design
+from overlay.config.reader import Keys
+from overlay.model.drone import Outcome, shape_in_name
+from overlay.model.lifecycle import Listed, Phase
+from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Place, Refused, SiteError, Unsure
+from overlay.sites.shell import LocalShell, Reply, Shell
+from overlay.sites.ssh import SshShell, ssh_problems
+
+PHASES = {
+    **dict.fromkeys(
+        ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"), Phase.PENDING
+    ),
+    **dict.fromkeys(("RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"), Phase.RUNNING),
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.LEAVING),
+}
+OUTCOMES = {
+    "COMPLETED": Outcome.DONE,
+    "TIMEOUT": Outcome.WALLTIME,
+    "PREEMPTED": Outcome.PREEMPTED,
+    **dict.fromkeys(("CANCELLED", "DEADLINE"), Outcome.CANCELLED),
+    **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"), Outcome.FAILED),
+}
+# Options that would break a drone's name, size, walltime or log.
+OURS = (
+    "job-name",
+    "time",
+    "cpus-per-task",
+    "nodes",
+    "ntasks",
+    "output",
+    "error",
+    "chdir",
+    "array",
+    "wrap",
+    "wait",
+    "hold",
+)
+# Set in the account's profile, any of these would hide drones from us or spare them a cancel.
+FILTERS = [
+    *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "STATES", "USERS", "FORMAT2")),
+    *(f"SCANCEL_{name}" for name in ("ACCOUNT", "BATCH", "FULL", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE")),
+    "SBATCH_WAIT",
+]
+ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
+REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
+DOUBT = re.compile(r"timed out|send/recv|[Zz]ero bytes|Unexpected message|[Cc]onnection (reset|failure)")
+IN_WORK_DIR = 'cd && umask 077 && mkdir -p -- "$0" && cd -- "$0" && '
+PRINT_LOGS = f"""for name; do
+    printf '\\n\\036%s\\n' "$name"; tail -c {LOG_TAIL_BYTES} "$name.log" 2>/dev/null; rm -f "$name.log";
+done""".replace("\n", " ")  # a login shell such as tcsh takes no line break in a word
+
+
+class Slurm:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        config = self._config = place.config
+        self._shell: Shell = SshShell(config.ssh, config.timeout_s) if config.ssh else LocalShell(config.timeout_s)
+        self._work_dir = (config.work_dir or ".overlay").removeprefix("~/")
+
+    def problems(self) -> Iterable[tuple[Keys, str]]:
+        if self._config.ssh:
+            yield from ssh_problems(self._config.ssh)
+        places: dict[Keys, dict[str, str]] = {("options",): self._config.options}
+        places |= {("shapes", name, "options"): shape.options for name, shape in self._config.shapes.items()}
+        for keys, options in places.items():
+            for option in options.keys() & OURS:
+                yield (*keys, option), "overlay sets this itself. Remove it, and use the shape's own keys"
+
+    async def launch(self, drone: DroneSpec) -> str:
+        reply = await self._sbatch(drone.name, drone.design, drone.script)
+        ids = re.findall(r"^[0-9]+(?:;[\w.-]+)?(?=\s*$)", reply.stdout, re.MULTILINE | re.ASCII)
+        if reply.status == 0 and len(ids) == 1:
+            return str(ids[0])
+        refused = reply.status in (126, 127) or (REFUSAL.search(reply.stderr) and not DOUBT.search(reply.stderr))
+        if reply.status and refused:
+            raise Refused(reply.complaint)
+        raise Unsure(f"sbatch gave no job id: {reply.complaint}")
+
+    async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
+        # Asking by user instead of by id means that a purged job is no error, and that an error is an outage.
+        ask = ["--me", "--all", "--noheader", "--states=all", "--format=drone|%A|%T|%M|%C|%j|%r"]
+        drones: dict[str, Listed] = {}
+        for cluster in sorted({*self._clusters(), *_by_cluster(known_ids)}):
+            reply = await self._run("squeue", *_on(cluster), *ask)
+            if reply.status or (re.search(r"(squeue|slurm_load_jobs):? error", reply.stderr) and not reply.stdout):
+                raise SiteError(f"squeue: {reply.complaint}")
+            for name, row in _rows(reply.stdout, cluster):
+                ours = shape_in_name(name, self._place.instance, self._place.site)
+                if ours and (name not in drones or row.phase is not Phase.ENDED):
+                    drones[name] = row
+        return drones
+
+    async def cancel(self, remote_ids: Sequence[str], *, only_pending: bool) -> None:
+        for cluster, ids in _by_cluster(remote_ids).items():
+            if only_pending:
+                # scancel looks at the state and then cancels, so a job could start in between. A held one cannot.
+                await self._run("scontrol", *_on(cluster), "uhold", ",".join(ids))
+            reply = await self._run("scancel", *_on(cluster), *(["--state=PENDING"] if only_pending else []), *ids)
+            if reply.status and "Invalid job id" not in reply.stderr:
+                raise SiteError(f"scancel: {reply.complaint}")
+
+    async def collect_logs(self, names: Sequence[str]) -> Mapping[str, str]:
+        reply = await self._shell.run(["sh", "-c", IN_WORK_DIR + PRINT_LOGS, self._work_dir, *names])
+        parts = (part.partition("\n") for part in reply.stdout.split("\n\036")[1:])
+        return {name: text for name, _, text in parts}
+
+    async def rehearse(self, design: Design) -> None:
+        reply = await self._sbatch("overlay-check", design, "#!/bin/sh\n", "--test-only")
+        if reply.status:
+            raise Refused(reply.complaint)
+
+    async def close(self) -> None:
+        await self._shell.close()
+
+    async def _sbatch(self, name: str, design: Design, script: str, *extra: str) -> Reply:
+        size = design.shape.size
+        options = {"nodes": "1", "ntasks": "1", "cpus-per-task": str(size.cores)}
+        given = design.options.keys()
+        if not given & {"mem-per-cpu", "mem-per-gpu"}:
+            options["mem"] = f"{size.memory_mb}M"
+        if size.gpus and not given & {"gpus", "gpus-per-node"}:
+            options["gres"] = f"gpu:{size.gpus}"
+        if "requeue" not in given:
+            options["no-requeue"] = "true"
+        options |= design.options | {"time": str(math.ceil(design.shape.walltime_s / 60))}
+        options |= {"job-name": name, "output": f"{name}.log"}
+        flags = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in options.items() if v != "false"]
+        # The log's folder is made private, but the drone and its jobs get the account's own umask.
+        enter = f'mask=$(umask) && {IN_WORK_DIR}umask "$mask" && exec "$@" || exit 126'
+        words = ["sh", "-c", enter, self._work_dir, *self._command("sbatch"), "--parsable", *flags, *extra]
+        return await self._shell.run(words, script)
+
+    async def _run(self, command: str, *arguments: str) -> Reply:
+        return await self._shell.run([*self._command(command), *arguments])
+
+    def _command(self, name: str) -> list[str]:
+        folder = self._config.command_dir
+        return ["env", *(f"-u{variable}" for variable in FILTERS), f"{folder}/{name}" if folder else name]
+
+    def _clusters(self) -> set[str]:
+        """Where a submission whose reply was lost may have gone; "" is the login node's own cluster."""
+        options = [self._config.options | shape.options for shape in self._config.shapes.values()]
+        return {name for given in options for name in given.get("clusters", given.get("cluster", "")).split(",")}
+
+
+def _by_cluster(remote_ids: Iterable[str]) -> dict[str, list[str]]:
+    ids: dict[str, list[str]] = {}
+    for remote_id in remote_ids:
+        number, _, cluster = remote_id.partition(";")
+        ids.setdefault(cluster, []).append(number)
+    return ids
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _rows(listing: str, cluster: str) -> Iterator[tuple[str, Listed]]:
+    # A search, because a profile's last words may lack their line break.
+    for match in filter(None, map(ROW.search, listing.splitlines())):
+        number, state, elapsed, cores, name, reason = match.groups()
+        outcome = OUTCOMES.get(state)
+        detail = state if reason.strip() == "None" else f"{state} ({reason.strip()[:200]})"
+        phase = Phase.ENDED if outcome else PHASES.get(state, Phase.UNKNOWN)
+        remote_id = f"{number};{cluster}" if cluster else number
+        yield name, Listed(remote_id, phase, _seconds(elapsed), int(cores), outcome, detail)
+
+
+def _seconds(elapsed: str) -> int | None:
+    if match := re.fullmatch(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)", elapsed):
+        return sum(int(part or 0) * size for part, size in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    return None
