@@ -1,0 +1,52 @@
+"""The state of single jobs, for `overlay explain`."""
+
+from collections.abc import Iterator
+
+from classad2 import ClassAd
+
+from overlay.model.wording import one_line
+from overlay.pool import ads
+from overlay.pool.messages import Inspect, JobReport
+from overlay.pool.queue import IDLE, UNIVERSES, Queue
+from overlay.pool.watcher import Watcher
+
+MOST_JOBS = 20
+STATUSES = {1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "sending output", 7: "suspended"}
+UNIVERSE_NAMES = {7: "scheduler", 9: "grid", 11: "parallel", 12: "local"}
+PROJECTION = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "HoldReason", "RemoteHost", "LastRemoteHost"]
+
+
+def inspect(watcher: Watcher, asked: Inspect) -> Iterator[JobReport]:
+    constraint = f"ClusterId == {asked.cluster}" + ("" if asked.proc is None else f" && ProcId == {asked.proc}")
+    for queue in watcher.queues.values():
+        if asked.schedd in (None, queue.name) and not queue.error:
+            found = queue.schedd.query(constraint, PROJECTION, limit=MOST_JOBS)
+            found = found or queue.schedd.history(constraint, PROJECTION, match=MOST_JOBS if asked.proc is None else 1)
+            for ad in sorted(found, key=lambda ad: ad["ProcId"]):
+                yield _report(watcher, queue, ad)
+
+
+def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
+    job_id = ad["ClusterId"], ad["ProcId"]
+    host = ads.text(ad, "RemoteHost") or ads.text(ad, "LastRemoteHost")
+    note, job_class, obstacles = "", None, {}
+    if ad["JobUniverse"] not in UNIVERSES:
+        note = f"a job of the {UNIVERSE_NAMES.get(ad['JobUniverse'], 'unknown')} universe does not run on drones"
+    elif STATUSES.get(ad["JobStatus"]) == "held":
+        note = one_line(f"a held job starts no drone: {ads.text(ad, 'HoldReason')}")
+    elif ad["JobStatus"] == IDLE:
+        job_class = next((job for job, q, ids in watcher.members.values() if q is queue and job_id in ids), None)
+        if job_class:
+            obstacles = watcher.matcher.obstacles(queue.waiting[job_id].profile, job_class)
+        else:
+            note = "it has only just become idle, or its attributes cannot be read"
+    return JobReport(
+        schedd=queue.name,
+        id="{}.{}".format(*job_id),
+        status=STATUSES.get(ad["JobStatus"], "in an unknown state"),
+        note=note,
+        drone=ads.drone_in(host, watcher.matcher.interest.instance),
+        host=one_line(host) or None,
+        job_class=job_class,
+        obstacles=obstacles,
+    )

@@ -1,0 +1,153 @@
+"""Which shapes and slots a class of jobs matches, and if none, why."""
+
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from classad2 import ClassAd, ExprTree
+
+from overlay.config.start import IS_ROUTED_HERE, in_groups
+from overlay.model.job import JobClass, RuntimeBasis
+from overlay.model.resources import Resources
+from overlay.model.wording import one_line, span
+from overlay.pool import ads
+from overlay.pool.messages import Interest, Offer
+from overlay.pool.queue import Profile, Waiting, requested
+from overlay.predict.runtime import needed_runtime
+
+# An expression may read the clock, so even an unchanged pair is matched again now and then.
+REMEMBER_S = 60
+# condor_submit adds these to Requirements. They are reported as amounts instead.
+SIZE_CLAUSE = re.compile(r"TARGET\.(Cpus|Memory|Disk|GPUs) >= Request\1", re.IGNORECASE)
+
+
+class Fit(NamedTuple):
+    need: Resources | None
+    shapes: tuple[str, ...]
+    longest_s: int
+    kinds: dict[str, bool]
+    expires_at: float
+
+
+class Matcher:
+    def __init__(self, interest: Interest) -> None:
+        self.interest = interest
+        self._ads = {key: _offer_ad(offer) for key, offer in interest.offers.items()}
+        self._fits: WeakKeyDictionary[Profile, Fit] = WeakKeyDictionary()
+
+    def fit(self, profile: Profile) -> Fit:
+        if (known := self._fits.get(profile)) and time.monotonic() < known.expires_at:
+            return known
+        matched = [key for key, ad in self._ads.items() if profile.ad.symmetricMatch(ad)]
+        # A request such as `TARGET.Cpus` has no value by itself. The least that it can come to fits every shape.
+        need = requested(profile.ad, None) or min(
+            filter(None, (requested(profile.ad, self._ads[key]) for key in matched)),
+            key=lambda need: (need.cores, need.memory_mb),
+            default=None,
+        )
+        offers = self.interest.offers
+        shapes = tuple(key for key in matched if need and offers[key].shape.size.holds(need))
+        longest_s = max((offers[key].shape.usable_s for key in shapes), default=0)
+        self._fits[profile] = fit = Fit(need, shapes, longest_s, {}, time.monotonic() + REMEMBER_S)
+        return fit
+
+    def runtime(self, job: Waiting, fit: Fit, now: float) -> tuple[int, RuntimeBasis]:
+        by_owner = job.route_expires_at is None and job.routed_s > 0
+        return needed_runtime(
+            declared_s=job.routed_s if by_owner else job.profile.declared_s,
+            default_s=self.interest.default_runtime_s,
+            ran_s=job.ran_s,
+            restarts=job.starts,
+            routed_s=max(0, job.routed_s) if (job.route_expires_at or 0) >= now else 0,
+            longest_s=fit.longest_s,
+        )
+
+    def kinds(self, profile: Profile, slots: dict[str, ClassAd]) -> tuple[str, ...]:
+        fit = self.fit(profile)
+        for kind in slots.keys() - fit.kinds.keys():
+            fit.kinds[kind] = fit.need is not None and profile.ad.symmetricMatch(slots[kind])
+        return tuple(kind for kind in slots if fit.kinds[kind])
+
+    def obstacles(self, profile: Profile, job: JobClass) -> dict[str, tuple[str, ...]]:
+        """By shape key: each of the job's demands that a new drone would fail."""
+        return {key: tuple(self._obstacles(profile.ad, job, key)) for key in self._ads}
+
+    def _obstacles(self, ad: ClassAd, job: JobClass, key: str) -> Iterator[str]:
+        offer, slot = self.interest.offers[key], self._ads[key]
+        if (need := requested(ad, slot)) is None:
+            yield "requests: one of request_cpus, request_memory, request_disk and request_gpus is not a number"
+        else:
+            size = offer.shape.size
+            for what, unit, asked, has in (
+                ("cores", "", need.cores, size.cores),
+                ("memory", " MiB", need.memory_mb, size.memory_mb),
+                ("disk", " MiB", need.disk_mb, size.disk_mb),
+                ("GPUs", "", need.gpus, size.gpus),
+            ):
+                if asked > has:
+                    yield f"{what}: it asks for {asked}{unit}, and the shape has {has}{unit}"
+        if job.runtime_s > offer.shape.usable_s:
+            basis = {"declared": "as it declares", "assumed": "by default", "restarted": "as it was cut short before"}
+            yield (
+                f"run time: it needs {span(job.runtime_s)} ({basis[job.basis]}), and a walltime of"
+                f" {span(offer.shape.walltime_s)} leaves {span(offer.shape.usable_s)} for jobs"
+            )
+        if not _holds(in_groups(offer.groups), slot, ad):
+            yield f"group: the site is kept for {', '.join(offer.groups)}"
+        if not _holds(IS_ROUTED_HERE, slot, ad):
+            yield "route: its OverlaySites leaves this site out"
+        if not _holds("MY.Requirements", ad, slot):
+            for clause in _clauses(repr(ad.lookup("Requirements")) if "Requirements" in ad else "undefined"):
+                if not _holds(clause, ad, slot) and not SIZE_CLAUSE.fullmatch(clause):
+                    yield one_line(f"Requirements: {clause} is not true{_values_read(clause, ad, slot)}", 600)
+
+
+def _offer_ad(offer: Offer) -> ClassAd:
+    ad, size = ClassAd(offer.attributes), offer.shape.size
+    for amount, total in (
+        ("Cpus", size.cores),
+        ("Memory", size.memory_mb),
+        ("Disk", size.disk_mb * 1024),
+        ("GPUs", size.gpus),
+    ):
+        ad.update({amount: total, f"Total{amount}": total, f"TotalSlot{amount}": total})
+    gpu = {key[5:]: value for key, value in offer.attributes.items() if key.lower().startswith("gpus_")}
+    ad["AvailableGPUs"] = [ClassAd(gpu) for _ in range(min(size.gpus, 64))]
+    ad["OverlayEndsAt"] = ExprTree(f"time() + {offer.shape.usable_s}")
+    ad["Requirements"] = ExprTree(f"{in_groups(offer.groups)} && {IS_ROUTED_HERE}")
+    return ad
+
+
+def _holds(expression: str, my: ClassAd, target: ClassAd) -> bool:
+    result = ads.plain(ExprTree(expression).eval(my, target))
+    return bool(result) and not isinstance(result, str)
+
+
+def _values_read(clause: str, job: ClassAd, slot: ClassAd) -> str:
+    names = sorted({name.split(".")[-1] for name in job.externalRefs(ExprTree(clause))})
+    values = [f"{name} = {slot.lookup(name)!r}" if name in slot else f"no {name}" for name in names]
+    return f" (the shape has {', '.join(values)})" if values else ""
+
+
+def _clauses(expression: str) -> list[str]:
+    """The parts of an expression that must all be true."""
+    expression = expression.strip()
+    depth, cuts, wrapped = 0, [], expression.startswith("(")
+    for token in re.finditer(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|=\?=|&&|\|\||[?()\[\]{}]', expression):
+        if token[0] in "([{":
+            depth += 1
+        elif token[0] in ")]}":
+            depth -= 1
+            wrapped = wrapped and (depth > 0 or token.end() == len(expression))
+        elif depth == 0 and token[0] == "&&":
+            cuts.append(token.start())
+        elif depth == 0 and token[0] in ("||", "?"):
+            return [expression]
+    if wrapped:
+        return _clauses(expression[1:-1])
+    if not cuts:
+        return [expression]
+    bounds = zip([0, *(cut + 2 for cut in cuts)], [*cuts, len(expression)], strict=True)
+    return [clause for start, end in bounds for clause in _clauses(expression[start:end])]

@@ -1,0 +1,86 @@
+"""What passes between the daemon and the process that talks to HTCondor."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from overlay.model.job import JobClass
+from overlay.model.plan import Route
+from overlay.model.resources import Resources
+from overlay.model.site import Shape
+from overlay.model.snapshot import ForeignSlot
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    """What a new drone of one shape would advertise."""
+
+    shape: Shape
+    attributes: dict[str, Any]
+    groups: tuple[str, ...] = ()
+
+
+class Interest(Struct, frozen=True, kw_only=True):
+    instance: str
+    offers: dict[str, Offer]  # by shape key
+    default_runtime_s: int
+    facts: tuple[str, ...] = ()  # the attributes that we want to know of each drone
+
+
+class DroneSlot(Struct, frozen=True, kw_only=True):
+    kind: str
+    size: Resources
+    ends_at: float | None
+    heard_at: float | None  # by the collector's clock
+    worked: bool
+    facts: dict[str, Any]
+
+
+class PoolView(Struct, frozen=True, kw_only=True):
+    jobs: tuple[JobClass, ...] = ()
+    slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
+    used: dict[str, Resources] = field(default_factory=dict)  # by drone
+    foreign: tuple[ForeignSlot, ...] = ()
+    silent_schedds: dict[str, str] = field(default_factory=dict)
+    stale: str | None = None
+
+
+class JobReport(Struct, frozen=True, kw_only=True):
+    schedd: str
+    id: str
+    status: str
+    note: str = ""  # why it is no demand
+    drone: str | None = None  # where it runs or last ran, if on one of ours
+    host: str | None = None
+    job_class: JobClass | None = None
+    obstacles: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by shape key
+
+
+class Right(Struct, frozen=True):
+    what: str
+    problem: str | None = None
+
+
+class Observe(Struct, tag=True):
+    interest: Interest
+
+
+class Steer(Struct, tag=True):
+    """Answered with what could not be done."""
+
+    routes: tuple[Route, ...]
+    drains: tuple[str, ...]
+
+
+class Inspect(Struct, tag=True):
+    """About jobs of the last `Observe`, or of the schedds' histories."""
+
+    schedd: str | None
+    cluster: int
+    proc: int | None
+
+
+class CheckRights(Struct, tag=True):
+    as_drone: bool
+
+
+Request = Observe | Steer | Inspect | CheckRights

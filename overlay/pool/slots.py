@@ -1,0 +1,89 @@
+"""The collector's slots: our drones, and the free room on other machines."""
+
+import math
+from collections.abc import Set
+
+import htcondor2
+from classad2 import ClassAd, ExprTree
+
+from overlay.model.resources import ANY_DISK_MB, Resources
+from overlay.model.snapshot import ForeignSlot
+from overlay.pool import ads
+from overlay.pool.messages import DroneSlot, Interest
+
+AMOUNTS = ("Cpus", "Memory", "Disk", "GPUs")
+BOOKKEEPING = (
+    "Name",
+    "LastHeardFrom",
+    "JobStarts",
+    "DynamicSlot",
+    "MyCurrentTime",
+    *(f"TotalSlot{a}" for a in AMOUNTS),
+)
+PROJECTION = (*AMOUNTS, *BOOKKEEPING, "Start", "State", "Activity", "PartitionableSlot", "OverlayEndsAt")
+
+
+class Slots:
+    """One reading. Slots that no job could tell apart share a kind, and are matched once."""
+
+    def __init__(self, collector: htcondor2.Collector, interest: Interest, asked_by_jobs: Set[str]) -> None:
+        self.drones: dict[str, DroneSlot] = {}
+        self.busy: dict[str, Resources] = {}  # by slot name
+        self.foreign: list[ForeignSlot] = []
+        self.kinds: dict[str, ClassAd] = {}
+        self._asked = asked_by_jobs
+        ours = f'substr(OverlayDrone, 0, {len(interest.instance) + 1}) =?= "{interest.instance}."'
+        free = 'State == "Unclaimed" && Cpus > 0 && Offline =!= true && Absent =!= true'
+        projection = sorted({*map(str.lower, (*PROJECTION, *interest.facts)), *asked_by_jobs})
+        for ad in collector.query(htcondor2.AdType.Startd, f"{ours} || {free}", projection):
+            name = ads.text(ad, "Name")
+            if (drone := ads.drone_in(name, interest.instance)) is None:
+                self._add_foreign(ad)
+            elif ads.value(ad, "DynamicSlot") is not True:
+                self._add_drone(drone, ad, interest)
+            elif ads.text(ad, "Activity") != "Idle":
+                self.busy[name] = _amounts(ad, "", unknown=Resources(1))
+
+    def asked_of_jobs(self) -> set[str]:
+        return {name for ad in self.kinds.values() for name in ads.references(ad, "Requirements")[1]}
+
+    def _add_foreign(self, ad: ClassAd) -> None:
+        free = _amounts(ad, "", unknown=Resources())
+        partitionable = ads.value(ad, "PartitionableSlot") is True
+        self.foreign.append(ForeignSlot(kind=self._kind(ad), free=free, partitionable=partitionable))
+
+    def _add_drone(self, drone: str, ad: ClassAd, interest: Interest) -> None:
+        size = _amounts(ad, "TotalSlot", unknown=Resources(disk_mb=ANY_DISK_MB))
+        ends_at, heard_at = ads.number(ad, "OverlayEndsAt"), ads.number(ad, "LastHeardFrom")
+        worked = bool(ads.number(ad, "JobStarts"))
+        facts = {name: ads.value(ad, name) for name in interest.facts}
+        # The planner compares run times with each drone's own end, which would otherwise make every drone a kind.
+        ad["OverlayEndsAt"] = ads.LARGEST
+        kind = self._kind(ad)
+        self.drones[drone] = DroneSlot(
+            kind=kind, size=size, ends_at=ends_at, heard_at=heard_at, worked=worked, facts=facts
+        )
+
+    def _kind(self, ad: ClassAd) -> str:
+        """Whether a job would match the slot when empty. What is free in it now is the planner's business."""
+        for amount in AMOUNTS:
+            if (total := ads.number(ad, f"TotalSlot{amount}")) is not None:
+                step = 10 ** max(0, len(str(int(total))) - 2) if amount == "Disk" else 1
+                ad[amount] = int(total) // step * step
+        read = self._asked | ads.references(ad, "Start")[0]
+        for name in BOOKKEEPING:
+            if name in ad and name.lower() not in read:
+                del ad[name]
+        ad["Requirements"] = ExprTree("Start")
+        self.kinds.setdefault(kind := ads.digest(ad), ad)
+        return kind
+
+
+def _amounts(ad: ClassAd, prefix: str, unknown: Resources) -> Resources:
+    cores, memory_mb, disk_kb, gpus = (ads.number(ad, prefix + amount) for amount in AMOUNTS)
+    return Resources(
+        unknown.cores if cores is None else int(cores),
+        unknown.memory_mb if memory_mb is None else int(memory_mb),
+        unknown.disk_mb if disk_kb is None else math.ceil(disk_kb / 1024),
+        unknown.gpus if gpus is None else int(gpus),
+    )

@@ -1,0 +1,81 @@
+"""What we write to the pool: routes on jobs, and orders for drones to fetch."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import htcondor2
+from classad2 import ClassAd
+
+from overlay.model.plan import Route
+from overlay.model.wording import one_line
+from overlay.pool import ads
+from overlay.pool.watcher import Watcher
+
+# A route lasts two to three such steps, and is renewed when less than one is left.
+EXPIRY_STEP_S = 900
+REFUSED_PAUSE_S = 300
+ORDER_LIFETIME_S = 600
+CANNOT_EDIT = "a job that a drone's end cut short may land in too short a drone again"
+CANNOT_DRAIN = "drones cannot be drained, and go only when idle or out of time"
+
+
+class Steering:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self._refused_at: dict[str, float] = {}
+        self._ordered: set[str] = set()
+
+    def route(self, routes: Sequence[Route]) -> Iterator[str]:
+        """Write what differs from the jobs' present routes. Yields what could not be done."""
+        now = time.time()
+        expires_at = (int(now) // EXPIRY_STEP_S + 3) * EXPIRY_STEP_S
+        for route in routes:
+            if route.job_class not in self._watcher.members:
+                continue
+            _, queue, ids = self._watcher.members[route.job_class]
+            if now - self._refused_at.get(queue.name, 0) < REFUSED_PAUSE_S:
+                continue
+            due = sorted(
+                job_id
+                for job_id in ids
+                if (job := queue.waiting[job_id]).routed_s != route.runtime_s
+                or (job.route_expires_at or 0) < now + EXPIRY_STEP_S
+            )
+            try:
+                for cluster, jobs in groupby(due, key=lambda job_id: job_id[0]):
+                    chosen = f"ClusterId == {cluster} && member(ProcId, {{{', '.join(str(proc) for _, proc in jobs)}}})"
+                    # The expiry goes first: a route without one would hold for ever.
+                    if queue.schedd.edit(chosen, "OverlayRouteExpires", str(expires_at)):
+                        queue.schedd.edit(chosen, "OverlayRuntime", str(route.runtime_s))
+            except htcondor2.HTCondorException as error:
+                self._refused_at[queue.name] = now
+                cause = f"cannot edit jobs at {queue.name} ({one_line(str(error))})"
+                yield f"{cause}, so {CANNOT_EDIT}. Make overlay's identity a queue superuser there"
+                continue
+            for job_id in due:
+                queue.waiting[job_id] = queue.waiting[job_id]._replace(
+                    routed_s=route.runtime_s, route_expires_at=expires_at
+                )
+
+    def drain(self, drones: Sequence[str]) -> Iterator[str]:
+        """Keep an order in the collector for each. A refusal is silent, and shows as an order that never arrives."""
+        if not drones:
+            return
+        posted = posted_orders(self._watcher.collector)
+        if self._ordered and not self._ordered & posted.keys():
+            yield f"the collector takes no orders, so {CANNOT_DRAIN}. Run `overlay check --connect`"
+        due = {name for name in drones if time.time() - posted.get(name, 0) > ORDER_LIFETIME_S / 2}
+        self._ordered = due
+        if due:
+            post_orders(self._watcher.collector, sorted(due), ORDER_LIFETIME_S)
+
+
+def post_orders(collector: htcondor2.Collector, drones: Sequence[str], lifetime_s: int) -> None:
+    order = {"MyType": "OverlayOrder", "OverlayDrain": True, "ClassAdLifetime": lifetime_s}
+    collector.advertise([ClassAd({**order, "Name": name}) for name in drones])
+
+
+def posted_orders(collector: htcondor2.Collector) -> dict[str, float]:
+    found = collector.query(htcondor2.AdType.Any, 'MyType == "OverlayOrder"', ["Name", "LastHeardFrom"])
+    return {ads.text(ad, "Name"): ads.number(ad, "LastHeardFrom") or 0 for ad in found}

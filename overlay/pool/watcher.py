@@ -1,0 +1,102 @@
+"""The pool as a whole: the collector and all of its schedds, read into one view."""
+
+import time
+from collections.abc import Iterator
+
+import htcondor2
+
+from overlay.model.job import JobClass, RuntimeBasis
+from overlay.model.resources import NOTHING, Resources
+from overlay.pool import ads
+from overlay.pool.matching import Matcher
+from overlay.pool.messages import Interest, PoolView
+from overlay.pool.queue import JobId, Profile, Queue
+from overlay.pool.slots import Slots
+
+# A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
+# list and that has not answered for this long is gone.
+FORGET_SCHEDD_S = 900
+
+
+class Watcher:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.queues: dict[str, Queue] = {}
+        self.matcher = Matcher(Interest(instance="", offers={}, default_runtime_s=0))
+        self.members: dict[str, tuple[JobClass, Queue, list[JobId]]] = {}  # by class, as last observed
+        self._asked_by_jobs: set[str] = set()
+
+    @property
+    def collector(self) -> htcondor2.Collector:
+        return htcondor2.Collector(self.address)
+
+    def observe(self, interest: Interest) -> PoolView:
+        if interest != self.matcher.interest:
+            self.matcher = Matcher(interest)
+        self._find_schedds()
+        # Slots come before jobs, so that a job which starts in between is not seen as both busy there and waiting.
+        for _ in range(2):
+            slots = Slots(self.collector, interest, asked := self._asked_by_jobs)
+            asked_by_slots = slots.asked_of_jobs()
+            for queue in self.queues.values():
+                queue.refresh(asked_by_slots)
+            profiles = {job.profile for queue in self.queues.values() for job in queue.waiting.values()}
+            self._asked_by_jobs = {name for profile in profiles for name in profile.asks_of_slots}
+            if self._asked_by_jobs <= asked:
+                break
+        self.members = {job.id: (job, q, ids) for q in self.queues.values() for job, ids in self._classes(q, slots)}
+        silent = {name: queue.error for name, queue in self.queues.items() if queue.error}
+        stale = None
+        if len(silent) == len(self.queues):
+            stale = f"no schedd answers: {next(iter(silent.values()))}" if silent else "the collector lists no schedd"
+        return PoolView(
+            jobs=tuple(job for job, _, _ in self.members.values()),
+            slots=slots.drones,
+            used=self._used(slots, interest.instance),
+            foreign=tuple(slots.foreign),
+            silent_schedds=silent,
+            stale=stale,
+        )
+
+    def _find_schedds(self) -> None:
+        listed = {ads.text(ad, "Name"): ad for ad in self.collector.locateAll(htcondor2.DaemonType.Schedd)}
+        for name, location in listed.items():
+            self.queues.setdefault(name, Queue(name, location)).location = location
+        for name, queue in list(self.queues.items()):
+            if name not in listed and time.monotonic() - queue.answered_at > FORGET_SCHEDD_S:
+                del self.queues[name]
+
+    def _classes(self, queue: Queue, slots: Slots) -> Iterator[tuple[JobClass, list[JobId]]]:
+        now = time.time()
+        alike: dict[tuple[object, ...], list[JobId]] = {}
+        for job_id, job in queue.waiting.items():
+            alike.setdefault((job.profile, *job[2:]), []).append(job_id)
+        classes: dict[tuple[str, int, RuntimeBasis], tuple[Profile, list[JobId]]] = {}
+        for ids in alike.values():
+            job = queue.waiting[ids[0]]
+            runtime = self.matcher.runtime(job, self.matcher.fit(job.profile), now)
+            classes.setdefault((job.profile.digest, *runtime), (job.profile, []))[1].extend(ids)
+        for key, (profile, ids) in classes.items():
+            fit = self.matcher.fit(profile)
+            job_class = JobClass(
+                id=ads.digest(queue.name, key),
+                count=len(ids),
+                need=fit.need or Resources(1),
+                runtime_s=key[1],
+                basis=key[2],
+                waiting_since=min(queue.waiting[job_id].since for job_id in ids),
+                owner=profile.owner,
+                shapes=fit.shapes,
+                kinds=self.matcher.kinds(profile, slots.kinds),
+                stale=queue.error is not None,
+            )
+            yield job_class, ids
+
+    def _used(self, slots: Slots, instance: str) -> dict[str, Resources]:
+        """A slot that is claimed but runs nothing is free: its job still counts as waiting."""
+        running = {job.slot: job.need for queue in self.queues.values() for job in queue.running.values()}
+        used: dict[str, Resources] = {}
+        for slot, need in (running | slots.busy).items():
+            if drone := ads.drone_in(slot, instance):
+                used[drone] = used.get(drone, NOTHING).plus(need)
+        return used
