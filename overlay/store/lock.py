@@ -1,0 +1,56 @@
+"""One daemon to a state. The kernel drops the lock when its holder dies, however it dies."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from overlay.store.store import StoreError
+
+
+@contextmanager
+def sole_daemon(state: Path) -> Iterator[None]:
+    try:
+        state.parent.mkdir(parents=True, exist_ok=True)
+        file = _lock_file(state).open("a+")
+    except OSError as error:
+        raise StoreError(
+            f"cannot write {error.filename}: {error.strerror}. Make it writable, or change `state`"
+        ) from None
+    with file:
+        # `daemon_runs` holds the lock for an instant.
+        for _ in range(20):
+            if _try(file.fileno(), fcntl.LOCK_EX):
+                break
+            time.sleep(0.05)
+        else:
+            file.seek(0)
+            holder = file.read().strip()
+            raise StoreError(
+                f"another daemon ({holder}) is running on {state}. Stop it, or give this one its own state"
+            )
+        file.truncate(0)
+        print(f"process {os.getpid()} on {os.uname().nodename}", file=file, flush=True)
+        yield
+
+
+def daemon_runs(state: Path) -> bool:
+    try:
+        with _lock_file(state).open() as file:
+            return not _try(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _lock_file(state: Path) -> Path:
+    return Path(f"{state.resolve()}.lock")
+
+
+def _try(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
