@@ -1,5 +1,8 @@
 """The lab's one error."""
 
 
-class LabError(Exception):
+from overlay.model.errors import Failure
+
+
+class LabError(Failure):
     """The lab cannot do what was asked. The message is written for the user."""

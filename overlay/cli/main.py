@@ -1,0 +1,161 @@
+"""The `overlay` command. Each subcommand imports what it needs, so that `--help` stays quick."""
+
+import logging
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+from overlay.model.errors import BadInput, Failure
+
+config_option = click.option(
+    "-c",
+    "--config",
+    "path",
+    type=click.Path(path_type=Path),
+    default="/etc/overlay/overlay.yaml",
+    envvar="OVERLAY_CONFIG",
+    metavar="FILE",
+    help="The configuration. Default: $OVERLAY_CONFIG, else /etc/overlay/overlay.yaml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadInput, Failure) as error:
+            click.echo(error, err=True)
+            ctx.exit(2 if isinstance(error, BadInput) else 1)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="overlay")
+def main() -> None:
+    """Lend an HTCondor pool other people's machines."""
+    # Raised when asyncssh is imported, about key types that nobody chose.
+    warnings.filterwarnings("ignore", module=r"asyncssh\.")
+
+
+@main.command()
+def demo() -> None:
+    """Start a real pool and Slurm on this machine, run jobs through the daemon, and clean up."""
+    from overlay.cli.demo import show_demo
+
+    show_demo()
+
+
+@main.command()
+@config_option
+@click.option("--connect", is_flag=True, help="Also try the pool's rights and each site, launching nothing.")
+@json_option
+def check(path: Path, connect: bool, as_json: bool) -> None:
+    """Validate the configuration."""
+    import asyncio
+
+    from overlay.cli.printing import print_check
+    from overlay.daemon.rehearsal import rehearse
+    from overlay.daemon.setup import load_setup
+
+    setup = load_setup(path)
+    rights = asyncio.run(rehearse(setup)) if connect else []
+    print_check(setup, rights, as_json)
+    sys.exit(1 if any(right.problem for right in rights) else 0)
+
+
+@main.command()
+@config_option
+def run(path: Path) -> None:
+    """Run the daemon. SIGHUP reloads; SIGTERM stops it and leaves the drones running."""
+    import asyncio
+    import signal
+
+    # Until the daemon listens for it, a reload must not be fatal. It is about to read the file anyway.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    from overlay.daemon.loop import serve
+    from overlay.daemon.setup import load_setup
+
+    clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(format=f"{clock}%(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("overlay").setLevel(logging.INFO)
+    asyncio.run(serve(load_setup(path)))
+
+
+@main.command()
+@config_option
+@json_option
+def status(path: Path, as_json: bool) -> None:
+    """Show the sites, and the drones that have not ended."""
+    import asyncio
+
+    from overlay.cli.printing import print_json, print_status
+    from overlay.daemon import queries
+    from overlay.daemon.setup import load_setup
+
+    (print_json if as_json else print_status)(asyncio.run(queries.status(load_setup(path, credentials=False))))
+
+
+@main.command()
+@config_option
+@click.option("--json", is_flag=True, expose_value=False, help="A snapshot is always JSON.")
+def snapshot(path: Path) -> None:
+    """Print all that a policy would be told now, as JSON."""
+    import asyncio
+
+    from overlay.cli.printing import print_json
+    from overlay.daemon import queries
+    from overlay.daemon.setup import load_setup
+
+    print_json(asyncio.run(queries.snapshot(load_setup(path))))
+
+
+@main.command()
+@config_option
+@click.option("--snapshot", "saved", type=click.File("rb"), metavar="FILE", help="A saved snapshot, not the live one.")
+@json_option
+def plan(path: Path, saved: Any, as_json: bool) -> None:
+    """Show what the configured policy would do, and why. Changes nothing."""
+    import asyncio
+
+    from msgspec.structs import replace
+
+    from overlay.cli.printing import print_json, print_plan
+    from overlay.daemon import queries
+    from overlay.daemon.setup import load_setup
+    from overlay.model.snapshot import read_snapshot
+    from overlay.policy.decide import decide
+
+    setup = load_setup(path, credentials=saved is None)
+    taken = replace(read_snapshot(saved), policy=setup.policy) if saved else asyncio.run(queries.snapshot(setup))
+    if as_json:
+        print_json(decide(taken))
+    else:
+        print_plan(decide(taken), taken)
+
+
+@main.command()
+@config_option
+@click.argument("subject", metavar="JOB_OR_DRONE")
+@json_option
+def explain(path: Path, subject: str, as_json: bool) -> None:
+    """Say why a job (12, 12.3 or SCHEDD#12.3) waits or ran where it did, or tell a drone's story."""
+    import asyncio
+
+    from overlay.cli.printing import print_jobs, print_json, print_story
+    from overlay.daemon import queries
+    from overlay.daemon.setup import load_setup
+
+    if job := re.fullmatch(r"(?:([^#]+)#)?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:#[0-9]+)?", subject):
+        proc = int(job[3]) if job[3] else None
+        if not (jobs := asyncio.run(queries.explain_jobs(load_setup(path), job[1], int(job[2]), proc))):
+            raise Failure(f"No schedd has job {subject} in its queue or its history.")
+        (print_json if as_json else print_jobs)(jobs)
+    elif story := queries.story(load_setup(path, credentials=False), subject):
+        (print_json if as_json else print_story)(story)
+    else:
+        raise Failure(f"No drone is called {subject!r}. Give a name from `overlay status`, or a job id like 12.3.")

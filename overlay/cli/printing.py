@@ -1,0 +1,152 @@
+"""Results as people read them. Names and messages come from elsewhere, so none is ever taken for markup."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+from rich.console import Console
+from rich.table import Table
+
+from overlay.daemon.queries import JobExplanation, SiteStatus, Status
+from overlay.daemon.rehearsal import tokenless_shapes
+from overlay.daemon.setup import Setup
+from overlay.model.drone import Drone
+from overlay.model.job import JobClass
+from overlay.model.plan import Plan
+from overlay.model.snapshot import Snapshot
+from overlay.model.wording import counted, moment, one_line, span
+from overlay.pool.messages import Right
+from overlay.store.store import Story
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def print_check(setup: Setup, rights: Sequence[Right], as_json: bool) -> None:
+    if shapes := tokenless_shapes(setup):
+        click.echo(
+            f"Without drone.token_file, drones of {', '.join(shapes)} cannot prove themselves to the pool.", err=True
+        )
+    if as_json:
+        print_json({"sites": list(setup.config.sites), "shapes": list(setup.designs), "checks": rights})
+        return
+    sizes = f"{counted(len(setup.config.sites), 'site')}, {counted(len(setup.designs), 'shape')}"
+    click.echo(f"{setup.source.path} is valid: {sizes}.")
+    for right in rights:
+        click.echo(f"MISSING  {right.what}: {right.problem}" if right.problem else f"ok       {right.what}")
+
+
+def print_status(status: Status) -> None:
+    running = "running" if status.daemon_running else "not running; this is what it last knew"
+    click.echo(f"{status.name}: the daemon is {running}\n")
+    print_table(
+        ("SITE", "STATE", "DRONES", "PENDING", "CORES", "BUDGET"),
+        (
+            (
+                name,
+                site.state,
+                _of(site.drones, site.limits.drones),
+                site.pending,
+                _of(site.cores, site.limits.cores),
+                _budget(site),
+            )
+            for name, site in status.sites.items()
+        ),
+    )
+    click.echo()
+    if status.drones:
+        print_table(("DRONE", "STATE", "AGE", "ID AT SITE", "NOTE"), map(_drone_row, status.drones))
+    else:
+        click.echo("No drones.")
+    warnings = [*status.warnings, *(f"{name}: {text}" for name, site in status.sites.items() for text in site.warnings)]
+    for warning in warnings:
+        click.echo(f"\nwarning: {warning}")
+
+
+def _of(amount: int, most: int | None) -> str:
+    return str(amount) if most is None else f"{amount} of {most}"
+
+
+def _budget(site: SiteStatus) -> str:
+    if (budget := site.budget) is None:
+        return "none"
+    unit = " core-hours" if budget.unit == "core_hours" else ""
+    return f"{budget.spent:.2f} spent + {site.committed:.2f} committed of {budget.amount:.10g}{unit}"
+
+
+def _drone_row(drone: Drone) -> tuple[str, ...]:
+    note = drone.retiring or (f"ends in {span(drone.ends_at - time.time())}" if drone.ends_at else drone.detail)
+    return drone.name, drone.state, span(time.time() - drone.requested_at), drone.remote_id or "", one_line(note)
+
+
+def print_plan(plan: Plan, snapshot: Snapshot) -> None:
+    waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
+    click.echo(
+        f"Policy {snapshot.policy.name} at {moment(snapshot.now)}: {waiting}, {counted(len(snapshot.drones), 'drone')}."
+    )
+    jobs = {job.id: _jobs(job) for job in snapshot.jobs}
+    launches = Counter((f"{launch.site}/{launch.shape}", launch.reason) for launch in plan.launches)
+    rows = [
+        *(("launch", f"{count} x {shape}", reason) for (shape, reason), count in launches.items()),
+        *(("cancel", step.drone, step.reason) for step in plan.cancels),
+        *(("drain", step.drone, step.reason) for step in plan.drains),
+        *(("route", jobs[route.job_class], f"{route.reason}: allow {span(route.runtime_s)}") for route in plan.routes),
+        *(("wait", jobs[job_class], reason) for job_class, reason in plan.waits.items()),
+    ]
+    if rows:
+        print_table(("STEP", "WHAT", "WHY"), ([one_line(cell, 2000) for cell in row] for row in rows))
+    else:
+        click.echo("Nothing to do.")
+
+
+def _jobs(job: JobClass) -> str:
+    return f"{counted(job.count, 'job')} of {job.owner or 'nobody'} ({_needs(job)})"
+
+
+def _needs(job: JobClass) -> str:
+    gpus = f", {counted(job.need.gpus, 'GPU')}" if job.need.gpus else ""
+    return f"{counted(job.need.cores, 'core')}, {job.need.memory_mb} MiB{gpus}, {span(job.runtime_s)} {job.basis}"
+
+
+def print_jobs(explanations: Sequence[JobExplanation]) -> None:
+    for number, explained in enumerate(explanations):
+        job = explained.job
+        needs = f" ({_needs(job.job_class)})" if job.job_class else ""
+        click.echo(("\n" if number else "") + f"Job {job.id} at {job.schedd} is {job.status}{needs}.")
+        if explained.summary:
+            click.echo(f"{explained.summary[0].upper()}{explained.summary[1:].rstrip('.')}.")
+        for key, obstacles in explained.shapes.items():
+            for obstacle in obstacles or ["fits"]:
+                click.echo(f"  {key}: {obstacle}")
+        verb = "runs" if job.status == "running" else "last ran"
+        if story := explained.drone:
+            click.echo(
+                f"It {verb} on drone {story.drone.name} at {story.drone.site}, launched because {story.drone.reason}."
+            )
+        elif job.host:
+            click.echo(f"It {verb} on {job.host}, which is not a drone of this instance.")
+
+
+def print_story(story: Story) -> None:
+    drone = story.drone
+    size = f"{counted(drone.size.cores, 'core')}, {drone.size.memory_mb} MiB, {span(drone.walltime_s)}"
+    click.echo(f"Drone {drone.name} ({drone.shape_key}: {size}) is {drone.state}.")
+    for at, text in story.events:
+        click.echo(f"  {moment(at)}  {text}")
+    if story.log:
+        click.echo("The end of its log:")
+        for line in story.log.splitlines():
+            click.echo(f"  {line}")

@@ -1,0 +1,159 @@
+"""The daemon's knowledge of its drones and sites: changed in memory, then written to the store in one go."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from overlay.config.schema import SiteConfig
+from overlay.config.token import redact
+from overlay.daemon.health import Health
+from overlay.model.drone import Drone, Outcome, State
+from overlay.model.lifecycle import Report, advance
+from overlay.model.site import Budget
+from overlay.model.wording import one_line
+from overlay.store.store import Event, Store
+
+log = logging.getLogger(__name__)
+
+
+class KnownSite(Struct):
+    """Kept with its configuration, so that a site which leaves the file can still be drained after a restart."""
+
+    config: SiteConfig
+    first_seen_at: float
+    error: str | None = None
+
+
+class Notes(Struct):
+    instance: str = ""
+    sites: dict[str, KnownSite] = field(default_factory=dict)
+    health: Health = field(default_factory=Health)
+    memory: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # about the pool and the configuration
+
+
+class Fleet:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._saved_notes = store.notes()
+        stored = {key: msgspec.json.decode(value) for key, value in self._saved_notes.items()}
+        self.notes = msgspec.convert(stored, Notes, dec_hook=lambda _, text: Path(text))
+        self.drones = {drone.name: drone for drone in store.open_drones()}  # the ended stay until their log is stored
+        self._changed: set[str] = set()
+        self._logs: dict[str, str] = {}
+        self._events: list[Event] = []
+        self._unused: list[Drone] = []
+        self._closed_spending: dict[tuple[str, float], tuple[float, float]] = {}
+        self._turn = asyncio.Lock()
+
+    def live(self, site: str | None = None) -> list[Drone]:
+        return [d for d in self.drones.values() if d.state is not State.ENDED and site in (None, d.site)]
+
+    def awaiting_logs(self, site: str) -> list[Drone]:
+        ended = (drone for drone in self.drones.values() if drone.state is State.ENDED and drone.site == site)
+        return [drone for drone in ended if drone.name not in self._logs]
+
+    def take_unused(self) -> list[Drone]:
+        """The drones that have left of their own accord, since the last call, without having run a job."""
+        unused, self._unused = self._unused, []
+        return unused
+
+    def add(self, drone: Drone, now: float) -> None:
+        self.drones[drone.name] = drone
+        self._changed.add(drone.name)
+        self.tell(drone.name, f"{drone.state}: {drone.reason}", now)
+
+    async def recall(self, name: str) -> bool:
+        """Take a closed record back, because its site lists it after all."""
+        async with self._turn:
+            story = await asyncio.to_thread(self._store.story, name)
+        if story:
+            self.drones[name] = story.drone
+            self._changed.add(name)
+        return story is not None
+
+    def report(self, name: str, report: Report, now: float) -> None:
+        if (before := self.drones.get(name)) is None or (after := advance(before, report, now)) == before:
+            return
+        self.drones[name] = after
+        self._changed.add(name)
+        self._logs.pop(name, None)
+        if after.retiring != before.retiring:
+            self.tell(name, f"told to go: {after.retiring}", now)
+        if after.remote_id != before.remote_id and after.remote_id != name:
+            self.tell(name, f"is job {after.remote_id} at {after.site}", now)
+        if after.state is State.ENDED:
+            self._ended(after, now)
+        elif after.state is not before.state:
+            self.tell(name, after.state, now)
+
+    def keep_log(self, name: str, text: str, now: float) -> None:
+        if (drone := self.drones[name]).state is not State.ENDED:
+            return
+        self._logs[name] = text = "\n".join(one_line(line, 1000) for line in redact(text).splitlines())
+        self._changed.add(name)
+        lines = [line for line in text.splitlines() if line and not line.startswith("drone: exit")]
+        if drone.died_young and lines:
+            cause = next((line for line in lines if line.startswith("drone: failed")), lines[-1]).removeprefix(
+                "drone: "
+            )
+            self.drones[name] = replace(drone, detail=one_line(cause))
+            self.notes.health.explain_failure(drone, f"{name} {one_line(cause)}")
+            self.tell(name, cause, now, logging.WARNING)
+
+    def tell(self, name: str, text: str, now: float, level: int = logging.INFO) -> None:
+        self._events.append(Event(name, now, text))
+        log.log(level, "%s %s", name, text)
+
+    async def spent(self, site: str, budget: Budget, now: float) -> float:
+        async with self._turn:
+            if (key := (site, budget.starts_at)) not in self._closed_spending:
+                self._closed_spending[key] = await asyncio.to_thread(self._store.spent, *key)
+            core_hours, money = self._closed_spending[key]
+            return (money if budget.unit == "money" else core_hours) + sum(
+                budget.cost(drone.held_cores, drone.price, drone.held_s(budget.starts_at, now))
+                for drone in self.drones.values()
+                if drone.site == site
+            )
+
+    async def flush(self) -> None:
+        """If this raises, nothing is lost: the next call writes it all."""
+        # A write that has begun must keep its turn until it is done, even if its caller is cancelled.
+        await asyncio.shield(self._flush())
+
+    async def _flush(self) -> None:
+        async with self._turn:
+            changed = [(self.drones[name], self._logs.get(name)) for name in self._changed]
+            told = list(self._events)
+            noted = {key: _json(getattr(self.notes, key)) for key in self.notes.__struct_fields__}
+            news = {key: value for key, value in noted.items() if self._saved_notes.get(key) != value}
+            if changed or told or news:
+                await asyncio.to_thread(self._store.save, changed, told, news)
+            self._saved_notes = noted
+            del self._events[: len(told)]
+            for drone, text in changed:
+                if self.drones[drone.name] is drone and self._logs.get(drone.name) is text:
+                    self._changed.remove(drone.name)
+                    if text is not None:
+                        del self.drones[drone.name], self._logs[drone.name]
+                        self._closed_spending.clear()
+
+    def _ended(self, drone: Drone, now: float) -> None:
+        how = f"{drone.outcome}: {one_line(drone.detail)}"
+        self.tell(drone.name, f"ended, {how}", now, logging.WARNING if drone.died_young else logging.INFO)
+        if drone.died_young:
+            if self.notes.health.died_young(drone, f"{drone.name} {how}", now):
+                log.warning("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
+        elif drone.outcome is Outcome.DONE:
+            self.notes.health.proved(drone)
+            if drone.joined_at is not None and not (drone.worked or drone.retiring or drone.standing):
+                self._unused.append(drone)
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value, enc_hook=str).decode()

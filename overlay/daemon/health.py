@@ -1,0 +1,132 @@
+"""What experience has taught about each shape, so that no mistake is repeated at full speed or for ever."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from overlay.config.design import Design
+from overlay.model.backoff import Backoff, back_off
+from overlay.model.drone import Drone
+from overlay.model.resources import ANY_DISK_MB
+from overlay.model.wording import counted, moment
+from overlay.pool.messages import DroneSlot
+from overlay.pool.offer import SIZES
+
+FORGET_AFTER_S = 86400
+
+
+class Difference(Struct, frozen=True):
+    found: dict[str, Any]
+    backoff: Backoff
+
+
+class Health(Struct):
+    """Keyed by the digest of a shape's design, so that changing its configuration gives it a fresh start."""
+
+    failing: dict[str, Backoff] = field(default_factory=dict)
+    differing: dict[str, Difference] = field(default_factory=dict)
+    shunned: dict[str, Backoff] = field(default_factory=dict)  # by digest and job class
+
+    def died_young(self, drone: Drone, cause: str, now: float) -> bool:
+        """Returns whether this began a pause. Drones that were launched together fail as one."""
+        last = self.failing.get(drone.design)
+        if last and drone.requested_at <= last.failed_at:
+            return False
+        self.failing[drone.design] = back_off(last, cause, now, first_s=15, longest_s=1800)
+        return True
+
+    def explain_failure(self, drone: Drone, cause: str) -> None:
+        if last := self.failing.get(drone.design):
+            self.failing[drone.design] = replace(last, cause=cause)
+
+    def proved(self, drone: Drone) -> None:
+        """Only a drone that started after the trouble says that it is over."""
+        started_at = drone.started_at or 0
+        if (last := self.failing.get(drone.design)) and started_at >= last.failed_at - 1:
+            del self.failing[drone.design]
+        if drone.worked and (last := self.shunned.get(_pair(drone))) and started_at >= last.failed_at:
+            del self.shunned[_pair(drone)]
+
+    def was_shunned(self, drone: Drone, now: float) -> Backoff | None:
+        """It served until idle and ran nothing, while the jobs that it was launched for went on waiting."""
+        last = self.shunned.get(_pair(drone))
+        if last and drone.requested_at <= last.failed_at:
+            return None
+        cause = (
+            f"drone {drone.name} was launched for such jobs, and the negotiator gave it none. See `condor_q"
+            " -better-analyze`, quotas and concurrency limits, and that idle_exit outlasts a negotiation cycle"
+        )
+        self.shunned[_pair(drone)] = back_off(last, cause, now, first_s=300, longest_s=6 * 3600)
+        return self.shunned[_pair(drone)]
+
+    def shunning(self, digest: str, job_class: str, now: float) -> Backoff | None:
+        pause = self.shunned.get(f"{digest} {job_class}")
+        return pause if pause and now < pause.until else None
+
+    def compare(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> str | None:
+        """Take note of a drone that has just joined. Returns how it differs from its shape, if that is news."""
+        found = _differences(slot, design)
+        last = self.differing.get(drone.design)
+        if not found:
+            self.differing.pop(drone.design, None)
+            return None
+        if last and last.found == found and now < last.backoff.until:
+            return None
+        declared = design.detected | {key: getattr(design.shape.size, name) for key, name in SIZES.items()}
+        cause = f"drone {drone.name} differs from its shape: " + ", ".join(
+            f"{key} is {'undefined' if value is None else value}, not {declared[key]}" for key, value in found.items()
+        )
+        pause = back_off(last.backoff if last else None, cause, now, first_s=3600, longest_s=86400)
+        self.differing[drone.design] = Difference(found, pause)
+        return cause
+
+    def corrections(self, digest: str, now: float) -> Mapping[str, Any]:
+        difference = self.differing.get(digest)
+        return difference.found if difference and now < difference.backoff.until else {}
+
+    def pause(self, digest: str, now: float) -> str | None:
+        if (pause := self.failing.get(digest)) and now < pause.until:
+            return f"paused until {moment(pause.until)} after {counted(pause.failures, 'failure')}: {pause.cause}"
+        return None
+
+    def is_probing(self, digest: str, now: float) -> bool:
+        return digest in self.failing or (digest in self.differing and not self.corrections(digest, now))
+
+    def warnings(self, digest: str, now: float) -> list[str]:
+        found = []
+        if pause := self.failing.get(digest):
+            found.append(self.pause(digest, now) or f"trying one drone at a time after: {pause.cause}")
+        if difference := self.differing.get(digest):
+            found.append(f"{difference.backoff.cause}. Correct the shape; until then, demand goes by what was found")
+        shunned = [pause for key, pause in self.shunned.items() if key.startswith(digest) and now < pause.until]
+        return found + [pause.cause for pause in shunned[:3]]
+
+    def try_again(self, now: float) -> None:
+        self.failing = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.failing.items()}
+        self.shunned = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.shunned.items()}
+
+    def forget_old(self, now: float) -> None:
+        old = now - FORGET_AFTER_S
+        self.failing = {key: pause for key, pause in self.failing.items() if pause.until > old}
+        self.shunned = {key: pause for key, pause in self.shunned.items() if pause.until > old}
+        self.differing = {key: found for key, found in self.differing.items() if found.backoff.until > old}
+
+
+def _pair(drone: Drone) -> str:
+    return f"{drone.design} {drone.job_class}"
+
+
+def _differences(slot: DroneSlot, design: Design) -> dict[str, Any]:
+    # ClassAds compare text without regard to case.
+    found = {
+        name: slot.facts.get(name)
+        for name, declared in design.detected.items()
+        if slot.facts.get(name) != declared and str(slot.facts.get(name)).lower() != str(declared).lower()
+    }
+    for key, name in SIZES.items():
+        has, declared = getattr(slot.size, name), getattr(design.shape.size, name)
+        if has < declared != ANY_DISK_MB:
+            found[key] = has
+    return found

@@ -1,0 +1,220 @@
+"""The daemon: observe, plan, act."""
+
+import asyncio
+import logging
+import secrets
+import signal
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from overlay.config.reader import ConfigError
+from overlay.config.schema import DroneConfig, SiteConfig
+from overlay.daemon import systemd
+from overlay.daemon.fleet import Fleet, KnownSite
+from overlay.daemon.observer import Observer
+from overlay.daemon.runner import SiteRunner
+from overlay.daemon.setup import Setup, load_setup
+from overlay.model.drone import Drone, State, drone_name
+from overlay.model.lifecycle import Retire
+from overlay.model.plan import Plan
+from overlay.model.site import shape_key
+from overlay.model.wording import counted
+from overlay.policy.decide import decide
+from overlay.pool.client import Pool, PoolError
+from overlay.store.lock import sole_daemon
+from overlay.store.store import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+
+async def serve(setup: Setup) -> None:
+    """Until SIGTERM or SIGINT. The drones run on."""
+    with sole_daemon(setup.state_file), Store(setup.state_file, write=True) as store:
+        daemon = Daemon(setup, Fleet(store))
+        running = asyncio.create_task(daemon.run())
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, lambda: running.cancelling() or running.cancel())
+        with suppress(asyncio.CancelledError):
+            await running
+
+
+class Daemon:
+    def __init__(self, setup: Setup, fleet: Fleet) -> None:
+        if fleet.live() and fleet.notes.instance != setup.config.name:
+            cause = f'the state holds live drones of "{fleet.notes.instance}"'
+            raise ConfigError(
+                setup.source.locate(("name",), f"{cause}. Keep that name until they end, or use another state")
+            )
+        self._setup = setup
+        self._fleet = fleet
+        self._pool = Pool(setup.config.pool)
+        self._observer = Observer(fleet)
+        self._runners: dict[str, tuple[SiteRunner, asyncio.Task[None]]] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._wake = asyncio.Event()
+        self._reload_wanted = False
+        self._warnings: dict[str, str] = {}
+        self._cycle_began_at = time.monotonic()
+
+    def ask_to_reload(self) -> None:
+        self._reload_wanted = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        try:
+            async with self._tasks:
+                self._configure(self._setup)
+                log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
+                systemd.notify("READY=1")
+                if interval_s := systemd.watchdog_interval_s():
+                    self._tasks.create_task(self._feed_watchdog(interval_s))
+                while True:
+                    await self._turn()
+        finally:
+            systemd.notify("STOPPING=1")
+            await self._pool.close()
+            await self._fleet.flush()
+            log.info("stopped, leaving %s", counted(len(self._fleet.live()), "drone"))
+
+    async def _turn(self) -> None:
+        self._cycle_began_at = time.monotonic()
+        self._wake.clear()
+        try:
+            if self._reload_wanted:
+                await self._reload()
+            await self._cycle()
+            self._warn("cycle", None)
+        except Exception as error:  # the drones look after themselves, and the next cycle may well work
+            self._warn("cycle", f"planning failed: {error}", trace=not isinstance(error, StoreError))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                self._wake.wait(), self._cycle_began_at + self._setup.config.cycle_s - time.monotonic()
+            )
+
+    async def _cycle(self) -> None:
+        await self._observer.look(self._setup, self._pool)
+        unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
+        snapshot = await self._observer.snapshot(self._setup, unreconciled)
+        # No await from the snapshot to here, so the limits were checked against the fleet as it is.
+        plan = decide(snapshot)
+        self._apply(plan, snapshot.now)
+        silent = self._observer.view.silent_schedds
+        self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
+        self._warn("schedds", f"no answer from {', '.join(silent)}" if silent and not snapshot.stale else None)
+        self._forget_drained_sites()
+        await self._fleet.flush()
+        await self._steer(plan)
+        waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
+        systemd.notify(f"STATUS={waiting}, {counted(len(self._fleet.live()), 'drone')}")
+
+    def _apply(self, plan: Plan, now: float) -> None:
+        self._fleet.notes.memory = plan.memory
+        for step in (*plan.cancels, *plan.drains):
+            self._fleet.report(step.drone, Retire(step.reason), now)
+        for launch in plan.launches:
+            design = self._setup.designs[shape_key(launch.site, launch.shape)]
+            drone = Drone(
+                name=drone_name(self._setup.config.name, launch.site, launch.shape, secrets.token_hex(5)),
+                site=launch.site,
+                shape=launch.shape,
+                size=design.shape.size,
+                held_cores=design.shape.size.cores,
+                price=design.shape.price,
+                walltime_s=design.shape.walltime_s,
+                requested_at=now,
+                reason=launch.reason,
+                job_class=launch.job_class,
+                standing=launch.standing,
+                design=design.digest,
+            )
+            self._fleet.add(drone, now)
+            self._runners[launch.site][0].wake.set()
+
+    async def _steer(self, plan: Plan) -> None:
+        drains = tuple(drone.name for drone in self._fleet.live() if drone.retiring and drone.state is State.DRAINING)
+        if not (plan.routes or drains):
+            return
+        # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.
+        with suppress(PoolError):
+            for problem in await self._pool.steer(plan.routes, drains):
+                self._warn(problem, problem)
+
+    async def _reload(self) -> None:
+        self._reload_wanted = False
+        systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            setup = await asyncio.to_thread(load_setup, self._setup.source.path)
+            for key, old, new in (
+                ("name", self._setup.config.name, setup.config.name),
+                ("state", self._setup.state_file, setup.state_file),
+            ):
+                if new != old:
+                    raise ConfigError(setup.source.locate((key,), "a reload cannot change this. Restart the daemon"))
+        except ConfigError as error:
+            self._warnings.pop("reload", None)
+            self._warn("reload", f"the configuration was not reloaded, and the old one stays:\n{error}")
+        else:
+            if setup.config.pool != self._pool.config:
+                await self._pool.close()
+                self._pool = Pool(setup.config.pool)
+            self._warnings.clear()
+            self._configure(setup)
+            self._fleet.notes.health.try_again(time.time())
+            log.info("reloaded %s", setup.source.path)
+        finally:
+            systemd.notify("READY=1")
+
+    def _configure(self, setup: Setup) -> None:
+        self._setup, now, notes = setup, time.time(), self._fleet.notes
+        notes.instance, notes.warnings = setup.config.name, list(self._warnings.values())
+        for drone in self._fleet.live():
+            if drone.state is State.PLANNED:
+                self._fleet.report(drone.name, Retire("it was planned under an earlier configuration"), now)
+        for name, config in setup.config.sites.items():
+            notes.sites.setdefault(name, KnownSite(config, now)).config = _without_drone_settings(config)
+        for name in notes.sites.keys() & self._runners.keys():
+            self._runners[name][0].reconfigure(setup)
+        for name in (
+            setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
+        ) - self._runners.keys():
+            runner = SiteRunner(name, self._fleet, setup, self._is_advertised, self._wake.set)
+            self._runners[name] = runner, self._tasks.create_task(runner.run())
+
+    def _forget_drained_sites(self) -> None:
+        """The note on a site stays: if the site returns, its paced budget must not start afresh."""
+        with_drones = {drone.site for drone in self._fleet.drones.values()}
+        for name in self._runners.keys() - self._setup.config.sites.keys() - with_drones:
+            self._runners.pop(name)[1].cancel()
+            log.info("site %s is no longer configured, and has no drones left", name)
+
+    def _is_advertised(self, name: str) -> bool:
+        view = self._observer.view
+        return name in view.slots or name in view.used
+
+    def _warn(self, topic: str, message: str | None, *, trace: bool = False) -> None:
+        """Log a trouble when it begins or changes, and show it in `status` while it lasts."""
+        if message and message != self._warnings.get(topic):
+            log.warning("%s", message, exc_info=trace)
+            self._warnings[topic] = message
+        elif not message and topic in self._warnings:
+            del self._warnings[topic]
+            log.info("the trouble with the %s is over", topic)
+        self._fleet.notes.warnings = list(self._warnings.values())
+
+    async def _feed_watchdog(self, interval_s: float) -> None:
+        """Falls silent if the event loop hangs, or if planning stops while the loop still turns."""
+        while True:
+            config = self._setup.config
+            if time.monotonic() - self._cycle_began_at < config.cycle_s + 3 * config.pool.timeout_s + 60:
+                systemd.notify("WATCHDOG=1")
+            await asyncio.sleep(interval_s)
+
+
+def _without_drone_settings(site: SiteConfig) -> SiteConfig:
+    """Back ends get those with each launch. Set-up lines may hold secrets, which stay out of the state."""
+    shapes = {name: replace(shape, drone=DroneConfig()) for name, shape in site.shapes.items()}
+    return replace(site, drone=DroneConfig(), shapes=shapes)

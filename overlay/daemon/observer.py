@@ -1,0 +1,140 @@
+"""From the pool and the fleet to a snapshot."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from overlay.config.budget import current_budget
+from overlay.daemon.fleet import Fleet
+from overlay.daemon.health import Health
+from overlay.daemon.setup import Setup
+from overlay.model.drone import Drone, State
+from overlay.model.job import JobClass
+from overlay.model.lifecycle import Advertised
+from overlay.model.resources import NOTHING
+from overlay.model.site import Limits, Site
+from overlay.model.snapshot import Snapshot
+from overlay.policy.allowance import is_proven
+from overlay.pool.client import Pool, PoolError
+from overlay.pool.messages import Interest, Offer, PoolView
+from overlay.pool.offer import offer
+
+log = logging.getLogger(__name__)
+
+
+class Observer:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.view = PoolView(stale="it has not been read yet")
+
+    async def look(self, setup: Setup, pool: Pool) -> None:
+        """Read the pool, and learn from it. If that fails, the last view stays, marked as stale."""
+        facts = sorted({name for design in setup.designs.values() for name in design.detected})
+        for _ in range(2):
+            offers = self._offers(setup, time.time())
+            interest = Interest(
+                instance=setup.config.name, offers=offers, default_runtime_s=setup.default_runtime_s, facts=tuple(facts)
+            )
+            try:
+                view = await pool.observe(interest)
+            except PoolError as error:
+                self.view = replace(self.view, stale=str(error))
+                return
+            self._learn(setup, view, time.time())
+            self.view = view
+            # A drone that differs from its shape changes which jobs are demand.
+            if offers == self._offers(setup, time.time()):
+                return
+
+    async def snapshot(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> Snapshot:
+        sites = await self.sites(setup, unreconciled)
+        now = time.time()
+        self._judge_idle_drones(now)
+        digests = {key: design.digest for key, design in setup.designs.items()} if self._health.shunned else {}
+        return Snapshot(
+            now=now,
+            seed=int(now),
+            policy=setup.policy,
+            sites=sites,
+            drones=tuple(map(self._as_seen, self._fleet.live())),
+            jobs=tuple(self._without_shunned(job, digests, now) for job in self.view.jobs),
+            foreign=self.view.foreign,
+            stale=self.view.stale,
+            memory=self._fleet.notes.memory,
+        )
+
+    async def sites(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> tuple[Site, ...]:
+        """Nothing is launched at an `unreconciled` site: it may hold drones of ours that we do not know of."""
+        now, sites = time.time(), []
+        offers = self._offers(setup, now)
+        for name, config in setup.config.sites.items():
+            known = self._fleet.notes.sites.get(name)
+            budget = None
+            if config.budget:
+                budget = current_budget(config.budget, now, known.first_seen_at if known else now)
+                budget = replace(budget, spent=await self._fleet.spent(name, budget, now))
+            shapes = tuple(
+                replace(
+                    offers[key].shape,
+                    paused=self._health.pause(digest, now),
+                    probing=self._health.is_probing(digest, now),
+                )
+                for key, design in setup.designs.items()
+                if design.shape.site == name
+                for digest in [design.digest]
+            )
+            closed = known.error if known and known.error else "not surveyed yet" if name in unreconciled else None
+            limits = Limits(cores=config.limits.cores, drones=config.limits.drones, pending=config.limits.pending)
+            sites.append(
+                Site(
+                    name=name, shapes=shapes, limits=limits, budget=budget, min_drones=config.min_drones, closed=closed
+                )
+            )
+        return tuple(sites)
+
+    @property
+    def _health(self) -> Health:
+        return self._fleet.notes.health
+
+    def _offers(self, setup: Setup, now: float) -> dict[str, Offer]:
+        return {
+            key: offer(design, self._health.corrections(design.digest, now)) for key, design in setup.designs.items()
+        }
+
+    def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
+        for drone in self._fleet.live():
+            slot, before = view.slots.get(drone.name), self.view.slots.get(drone.name)
+            worked = drone.name in view.used or bool(slot and slot.worked)
+            # An ad outlives its drone, so only one that has been renewed is a sign of life.
+            if slot and (before is None or slot.heard_at != before.heard_at or worked > drone.worked):
+                self._fleet.report(drone.name, Advertised(slot.ends_at, worked), now)
+                design = setup.designs.get(drone.shape_key)
+                is_new = drone.joined_at is None and design and design.digest == drone.design
+                if design and is_new and (difference := self._health.compare(drone, slot, design, now)):
+                    self._fleet.tell(drone.name, difference.removeprefix(f"drone {drone.name} "), now, logging.WARNING)
+            if is_proven(drone := self._fleet.drones[drone.name], now):
+                self._health.proved(drone)
+        self._health.forget_old(now)
+
+    def _judge_idle_drones(self, now: float) -> None:
+        waiting_since = {job.id: job.waiting_since for job in self.view.jobs if not job.stale}
+        for drone in self._fleet.take_unused():
+            if waiting_since.get(drone.job_class, now) <= (drone.joined_at or 0) and (
+                pause := self._health.was_shunned(drone, now)
+            ):
+                log.warning("%s: %s", drone.shape_key, pause.cause)
+
+    def _as_seen(self, drone: Drone) -> Drone:
+        used = self.view.used.get(drone.name, NOTHING)
+        if (slot := self.view.slots.get(drone.name)) is None or drone.state not in (State.SERVING, State.DRAINING):
+            return replace(drone, used=used)
+        return replace(drone, kind=slot.kind, size=slot.size, used=used)
+
+    def _without_shunned(self, job: JobClass, digests: Mapping[str, str], now: float) -> JobClass:
+        if not digests:
+            return job
+        return replace(
+            job, shapes=tuple(k for k in job.shapes if not self._health.shunning(digests.get(k, ""), job.id, now))
+        )

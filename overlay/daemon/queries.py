@@ -1,0 +1,130 @@
+"""What the commands want to know. They read the state and the pool themselves, so they work with no daemon."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec import Struct
+
+from overlay.daemon.fleet import Fleet
+from overlay.daemon.observer import Observer
+from overlay.daemon.setup import Setup
+from overlay.model.drone import Drone
+from overlay.model.site import Budget, Limits, Site
+from overlay.model.snapshot import Snapshot
+from overlay.model.wording import moment
+from overlay.policy.allowance import Allowance
+from overlay.policy.decide import decide
+from overlay.pool.client import Pool, PoolError
+from overlay.pool.messages import JobReport
+from overlay.store.lock import daemon_runs
+from overlay.store.store import Store, Story
+
+
+class SiteStatus(Struct, kw_only=True):
+    state: str  # ok, paused, unreachable or removed
+    drones: int
+    pending: int
+    cores: int
+    limits: Limits
+    budget: Budget | None
+    committed: float
+    warnings: list[str]
+
+
+class Status(Struct, kw_only=True):
+    name: str
+    daemon_running: bool
+    warnings: list[str]
+    sites: dict[str, SiteStatus]
+    drones: list[Drone]
+
+
+class JobExplanation(Struct, kw_only=True):
+    job: JobReport
+    summary: str
+    shapes: dict[str, list[str]]  # by shape key: what stands in the way, if anything
+    drone: Story | None
+
+
+async def status(setup: Setup) -> Status:
+    with Store(setup.state_file, write=False) as store:
+        fleet, now = Fleet(store), time.time()
+        sites = {site.name: site for site in await Observer(fleet).sites(setup)}
+    removed = {drone.site: Site(name=drone.site, shapes=()) for drone in fleet.live() if drone.site not in sites}
+    running = daemon_runs(setup.state_file)
+    return Status(
+        name=setup.config.name,
+        daemon_running=running,
+        warnings=fleet.notes.warnings if running else [],
+        sites={name: _site_status(setup, fleet, site, now) for name, site in (sites | removed).items()},
+        drones=fleet.live(),
+    )
+
+
+def _site_status(setup: Setup, fleet: Fleet, site: Site, now: float) -> SiteStatus:
+    error = known.error if (known := fleet.notes.sites.get(site.name)) else None
+    warnings = [error] if error else []
+    for shape in site.shapes:
+        warnings += [
+            f"{shape.name}: {text}" for text in fleet.notes.health.warnings(setup.designs[shape.key].digest, now)
+        ]
+    paused = all(shape.paused for shape in site.shapes)
+    held = Allowance(site, fleet.live(site.name), now)
+    return SiteStatus(
+        state="removed" if not site.shapes else "unreachable" if error else "paused" if paused else "ok",
+        drones=held.drones,
+        pending=held.pending,
+        cores=held.cores,
+        limits=site.limits,
+        budget=site.budget,
+        committed=held.committed,
+        warnings=warnings,
+    )
+
+
+async def snapshot(setup: Setup) -> Snapshot:
+    async with _look(setup) as (taken, *_):
+        return taken
+
+
+def story(setup: Setup, drone: str) -> Story | None:
+    with Store(setup.state_file, write=False) as store:
+        return store.story(drone)
+
+
+async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int | None) -> list[JobExplanation]:
+    async with _look(setup) as (taken, pool, store, fleet):
+        plan, explained = decide(taken), []
+        for report in await pool.inspect(schedd, cluster, proc):
+            shapes = {key: list(obstacles) for key, obstacles in report.obstacles.items()}
+            summary = report.note
+            if job := report.job_class:
+                for key in job.shapes:
+                    if pause := fleet.notes.health.shunning(setup.designs[key].digest, job.id, taken.now):
+                        shapes[key].append(f"not launched until {moment(pause.until)}: {pause.cause}")
+                if job.id not in plan.waits:
+                    launched = [launch for launch in plan.launches if launch.job_class == job.id]
+                    summary = "there is room for it, free or on its way, and the negotiator decides when it starts"
+                    if launched:
+                        summary = f"the next plan launches {launched[0].site}/{launched[0].shape}: {launched[0].reason}"
+                elif all(shapes.values()):
+                    summary = "it fits no shape, so it starts no drone"
+                else:
+                    summary = f"not all of the {job.count} jobs like it can get a drone now. {plan.waits[job.id]}"
+                if not daemon_runs(setup.state_file):
+                    summary += ". The daemon is not running"
+            drone = store.story(report.drone) if report.drone else None
+            explained.append(JobExplanation(job=report, summary=summary, shapes=shapes, drone=drone))
+        return explained
+
+
+@asynccontextmanager
+async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Fleet]]:
+    with Store(setup.state_file, write=False) as store:
+        observer = Observer(fleet := Fleet(store))
+        async with Pool(setup.config.pool) as pool:
+            await observer.look(setup, pool)
+            if observer.view.stale:
+                raise PoolError(f"{observer.view.stale}. Run `overlay check --connect`")
+            yield await observer.snapshot(setup), pool, store, fleet

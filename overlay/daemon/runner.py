@@ -1,0 +1,175 @@
+"""One site's task: survey it, cancel, launch, and fetch logs. Nothing that it waits for delays another site."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from overlay.daemon.fleet import Fleet
+from overlay.daemon.setup import Setup
+from overlay.model.backoff import Backoff, back_off
+from overlay.model.drone import Drone, State, shape_in_name
+from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
+from overlay.model.resources import Resources
+from overlay.model.site import shape_key
+from overlay.model.wording import one_line
+from overlay.sites.backend import Backend, DroneSpec, Place, Refused, SiteError
+from overlay.sites.registry import open_backend
+from overlay.sites.script import drone_script
+from overlay.store.store import StoreError
+
+log = logging.getLogger(__name__)
+
+# A site without drones is surveyed only for strays, once in this many cycles.
+QUIET_CYCLES = 10
+BATCH = 200
+
+
+class SiteRunner:
+    def __init__(
+        self, name: str, fleet: Fleet, setup: Setup, is_advertised: Callable[[str], bool], replan: Callable[[], None]
+    ) -> None:
+        self.name = name
+        self.setup = setup
+        self.reconciled = False
+        self.wake = asyncio.Event()
+        self._fleet = fleet
+        self._is_advertised = is_advertised
+        self._replan = replan
+        self._open: tuple[Place, Backend] | None = None
+        self._trouble: Backoff | None = None
+        self._surveyed_at = float("-inf")
+
+    def reconfigure(self, setup: Setup) -> None:
+        self.setup, self._trouble, self._surveyed_at = setup, None, float("-inf")
+        self.wake.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self.wake.clear()
+                if self._trouble is None or time.monotonic() >= self._trouble.until:
+                    await self._try_round()
+                due_at = self._trouble.until if self._trouble else self._survey_due_at()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.wake.wait(), due_at - time.monotonic())
+        finally:
+            if self._open:
+                await self._open[1].close()
+
+    async def _try_round(self) -> None:
+        known = self._fleet.notes.sites[self.name]
+        try:
+            await self._round()
+        except Exception as error:  # a back end may be anyone's code, and must not end the daemon
+            cause = one_line(str(error) or "no answer in time")
+            if cause != known.error:
+                foreseen = isinstance(error, SiteError | StoreError | TimeoutError)
+                log.warning("site %s: %s", self.name, cause, exc_info=not foreseen)
+            known.error = cause
+            first_s = min(self.setup.config.cycle_s, 30)
+            self._trouble = back_off(self._trouble, cause, time.monotonic(), first_s=first_s, longest_s=300)
+            for drone in self._planned():
+                self._fleet.report(drone.name, Retire("its site does not answer"), time.time())
+            return
+        if known.error:
+            log.info("site %s answers again", self.name)
+        if known.error or not self.reconciled:
+            self._replan()
+        known.error, self._trouble, self.reconciled = None, None, True
+
+    async def _round(self) -> None:
+        place = self.setup.place(self.name, self._fleet.notes.sites[self.name].config)
+        if self._open is None or self._open[0] != place:
+            if self._open:
+                await self._open[1].close()
+            self._open = place, open_backend(place)
+        backend = self._open[1]
+        # A back end has its own deadline for each command. This one is for a back end that misses it.
+        deadline_s = 4 * place.config.timeout_s
+        if self._trouble or time.monotonic() >= self._survey_due_at():
+            self._surveyed_at = time.monotonic()
+            async with asyncio.timeout(deadline_s):
+                await self._tend(backend, grace_s=2.5 * place.config.timeout_s)
+        # Launches go one by one, so that a refusal stops the rest, and give way to the next survey.
+        for drone in self._planned():
+            await self._launch(backend, drone.name, deadline_s)
+            if time.monotonic() >= self._survey_due_at():
+                break
+        await self._fleet.flush()
+
+    async def _tend(self, backend: Backend, grace_s: float) -> None:
+        rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
+        await self._reconcile(rows, grace_s)
+        doomed = [
+            row.remote_id
+            for drone in self._fleet.live(self.name)
+            if drone.retiring and (row := rows.get(drone.name)) and row.phase is Phase.PENDING
+        ]
+        if doomed:
+            await backend.cancel(doomed[:BATCH], only_pending=True)
+        if ended := self._fleet.awaiting_logs(self.name)[:BATCH]:
+            # Fetching a log may remove the last trace of its drone, so the end is stored first.
+            await self._fleet.flush()
+            submitted = [drone.name for drone in ended if drone.submitted_at or drone.remote_id]
+            logs = await backend.collect_logs(submitted) if submitted else {}
+            for drone in ended:
+                self._fleet.keep_log(drone.name, logs.get(drone.name, ""), time.time())
+
+    async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float) -> None:
+        now = time.time()
+        for name, row in rows.items():
+            if name not in self._fleet.drones and row.phase is not Phase.ENDED and not await self._fleet.recall(name):
+                self._fleet.add(self._stray(name, row, now), now)
+            self._fleet.report(name, row, now)
+        for drone in self._fleet.live(self.name):
+            if drone.name not in rows:
+                self._fleet.report(drone.name, Unlisted(grace_s, self._is_advertised(drone.name)), now)
+
+    def _stray(self, name: str, row: Listed, now: float) -> Drone:
+        shape_name = shape_in_name(name, self.setup.config.name, self.name) or ""
+        design = self.setup.designs.get(shape_key(self.name, shape_name))
+        size = design.shape.size if design else Resources(row.cores)
+        return Drone(
+            name=name,
+            site=self.name,
+            shape=shape_name,
+            size=size,
+            held_cores=size.cores,
+            price=design.shape.price if design else 0.0,
+            walltime_s=design.shape.walltime_s if design else 0,
+            requested_at=now - (row.elapsed_s or 0),
+            reason="found at its site without a record, and adopted",
+            state=State.SUBMITTED,
+        )
+
+    async def _launch(self, backend: Backend, name: str, deadline_s: float) -> None:
+        fleet = self._fleet
+        if (drone := fleet.drones.get(name)) is None or drone.state is not State.PLANNED:
+            return
+        if fleet.notes.health.pause(drone.design, time.time()):
+            fleet.report(name, Retire("its shape has been paused"), time.time())
+            return
+        design, default_runtime_s = self.setup.designs[drone.shape_key], self.setup.default_runtime_s
+        fleet.report(name, Submitting(), time.time())
+        await fleet.flush()
+        try:
+            script = drone_script(name, design, standing=drone.standing, default_runtime_s=default_runtime_s)
+            async with asyncio.timeout(deadline_s):
+                remote_id = await backend.launch(DroneSpec(name=name, design=design, script=script))
+        except Refused as error:
+            fleet.report(name, Rejected(str(error)), time.time())
+        except SiteError as error:
+            fleet.report(name, Unanswered(str(error)), time.time())
+            fleet.tell(name, f"may or may not have been submitted: {error}", time.time(), logging.WARNING)
+            raise
+        else:
+            fleet.report(name, Accepted(remote_id), time.time())
+
+    def _planned(self) -> list[Drone]:
+        return [drone for drone in self._fleet.live(self.name) if drone.state is State.PLANNED]
+
+    def _survey_due_at(self) -> float:
+        quiet = all(drone.site != self.name or drone.state is State.PLANNED for drone in self._fleet.drones.values())
+        return self._surveyed_at + self.setup.config.cycle_s * (QUIET_CYCLES if quiet else 1)

@@ -1,0 +1,81 @@
+"""A configuration that has passed every check that needs no network."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from overlay.config.design import Design, designs
+from overlay.config.load import load, state_file
+from overlay.config.reader import Keys, Source, suggest
+from overlay.config.schema import Config, SiteConfig
+from overlay.config.token import read_tokens
+from overlay.model.snapshot import PolicySettings
+from overlay.policy.decide import POLICIES
+from overlay.predict.runtime import default_runtime
+from overlay.sites.backend import Place
+from overlay.sites.registry import backends, open_backend
+
+
+class Setup(Struct, frozen=True):
+    config: Config
+    source: Source
+    state_file: Path
+    designs: dict[str, Design]
+
+    @property
+    def default_runtime_s(self) -> int:
+        longest_s = max((design.shape.usable_s for design in self.designs.values()), default=0)
+        return default_runtime(self.config.jobs.default_runtime_s, longest_s)
+
+    @property
+    def policy(self) -> PolicySettings:
+        given = self.config.policy
+        return PolicySettings(
+            name=given.name,
+            theta=given.theta,
+            wait_price=given.prices.wait,
+            ageing_s=given.ageing_s,
+            patience_s=given.patience_s,
+        )
+
+    def place(self, site: str, config: SiteConfig) -> Place:
+        return Place(instance=self.config.name, site=site, config=config, state_dir=self.state_file.parent)
+
+
+def load_setup(path: Path, *, credentials: bool = True) -> Setup:
+    """Without `credentials`, the tokens, keys and back ends are not looked at: reading the state needs none."""
+    source = Source(path)
+    config = load(source, must_exist=credentials)
+    setup = Setup(config, source, state_file(config, source), designs(config))
+    if config.policy.name not in POLICIES:
+        source.complain(
+            ("policy", "name"), f'unknown policy "{config.policy.name}". {suggest(config.policy.name, POLICIES)}'
+        )
+    for keys, message in (*_token_problems(config), *_site_problems(setup)) if credentials else ():
+        source.complain(keys, message)
+    source.raise_problems()
+    return setup
+
+
+def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:
+    files: dict[Keys, Path | None] = {("pool",): config.pool.token_file, ("drone",): config.drone.token_file}
+    for name, site in config.sites.items():
+        files["sites", name, "drone"] = site.drone.token_file
+        files |= {("sites", name, "shapes", key, "drone"): shape.drone.token_file for key, shape in site.shapes.items()}
+    for keys, path in files.items():
+        try:
+            if path:
+                read_tokens(path)
+        except ValueError as error:
+            yield (*keys, "token_file"), str(error)
+
+
+def _site_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:
+    known = backends()
+    for name, site in setup.config.sites.items():
+        if site.backend not in known:
+            yield ("sites", name, "backend"), f'unknown back end "{site.backend}". {suggest(site.backend, known)}'
+            continue
+        for keys, message in open_backend(setup.place(name, site)).problems():
+            yield ("sites", name, *keys), message
