@@ -102,11 +102,8 @@ class Host:
 
     def stop(self, name: str) -> None:
         process = self.running.pop(name)
-        family = [process]
+        family = _freeze(process)
         with suppress(psutil.NoSuchProcess):
-            # Frozen, it cannot start a child that this list would miss.
-            process.suspend()
-            family += process.children(recursive=True)
             process.send_signal(self.daemons[name].stop_signal)
             process.resume()
         kill(family[1:])
@@ -142,6 +139,17 @@ class Host:
 def listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _freeze(process: psutil.Process) -> list[psutil.Process]:
+    """Stop a process and then its descendants, so that none can start a child that the returned list misses."""
+    try:
+        process.suspend()
+        # A process that waits for its vfork child shows as disk sleep, and cannot fork either.
+        wait_for(lambda: process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING), "a process to freeze")
+        return [process, *(member for child in process.children() for member in _freeze(child))]
+    except psutil.NoSuchProcess:
+        return []
 
 
 def _alive(process: psutil.Process) -> bool:
