@@ -1,6 +1,5 @@
 """The lab's one error."""
 
-
 from overlay.model.errors import Failure
 
 
