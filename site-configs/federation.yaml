@@ -1,0 +1,85 @@
+# Three sites on different terms: a free one, a grant and a paid one. docs/configuration.md has every key.
+
+name: federation
+state: sqlite:////var/lib/overlay/state.db
+
+pool:
+  collector: cm.example.org:9618
+  token_file: overlay.token
+
+jobs:
+  default_runtime: 2h              # assumed for a job that declares none
+
+policy:
+  name: overlay
+  prices: {wait: 0.02}             # what a core-hour of waiting is worth, in the currency of `price`
+# Or start a drone where (waiting jobs) / (price relative to the cheapest) exceeds theta:
+# policy:
+#   name: threshold
+#   theta: 4
+
+drone:                             # a site or a shape may override any of these
+  token_file: drone.token
+  condor_tarball:                  # each worker downloads it
+    url: https://software.example.org/condor-x86_64_AlmaLinux9-stripped.tar.gz
+    sha256: "0000000000000000000000000000000000000000000000000000000000000000"  # put in what sha256sum prints
+  condor_config:
+    UPDATE_INTERVAL: 120
+
+sites:
+  campus:                          # no price, so it is free and is filled first
+    backend: slurm
+    ssh: &login                    # the other sites reuse these with <<
+      host: login.campus.example.org
+      user: pilot
+      key_file: ssh/id_ed25519
+      known_hosts: ssh/known_hosts
+    limits: {cores: 128}
+    min_drones: 1                  # stands ready even when no job waits
+    drone:
+      condor_dir: /opt/condor      # instead of the tarball
+    shapes:
+      small: {cores: 8, memory: 16GiB, disk: 100GiB, walltime: 24h, os: AlmaLinux9}
+
+  national:
+    backend: slurm
+    ssh:
+      <<: *login
+      host: login.national.example.org
+      jump: {host: gate.national.example.org}   # with the same user, key and known hosts
+    groups: [cms, atlas]           # only these accounting groups and their subgroups
+    limits: {cores: 2048, pending: 8}
+    # A grant, released evenly so that it lasts. It ends as 1 January begins, in UTC.
+    budget: {core_hours: 2000000, from: 2026-01-01, until: 2030-01-01}
+    options: {account: hep042}
+    drone:
+      scratch_dir: /local/scratch
+      setup:
+        - . /etc/profile
+        - module load apptainer
+        - export https_proxy=http://proxy.national.example.org:3128
+    shapes:
+      node:
+        cores: 128
+        memory: 240GiB
+        walltime: 2d
+        price: 0.004               # the grant is counted in core-hours; this ranks the site after campus
+        os: AlmaLinux9
+        attributes: {HasCVMFS: true, Country: NO}   # for jobs' Requirements; NO stays text
+        options: {partition: cpu, exclusive: true}
+
+  rented:
+    backend: slurm
+    ssh: {<<: *login, host: login.rented.example.org}
+    limits: {drones: 4}
+    budget: {amount: 1500, per: month}
+    shapes:
+      gpu:
+        cores: 16
+        memory: 120GiB
+        gpus: 2
+        walltime: 12h
+        price: 0.20                # per core-hour, so this covers the GPUs too
+        attributes: {GPUs_Capability: 8.0, GPUs_GlobalMemoryMb: 40000}
+        options: {partition: gpu, gres: "gpu:a100:2"}
+        drone: {idle_exit: 1m}     # too dear to keep waiting
