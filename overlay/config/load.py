@@ -1,7 +1,8 @@
 """Read a configuration, and check what no single value shows."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from overlay.config.design import OS_PATTERN, designs
@@ -22,7 +23,7 @@ SQLITE = "sqlite:///"
 
 def load(source: Source, *, must_exist: bool = True) -> Config:
     config = read(source, Config, must_exist=must_exist)
-    for keys, message in _problems(config):
+    for keys, message in _problems(config, source):
         source.complain(keys, message)
     source.raise_problems()
     return config
@@ -35,9 +36,12 @@ def state_file(config: Config, source: Source) -> Path:
     return source.path.absolute().parent / config.state.removeprefix(SQLITE)
 
 
-def _problems(config: Config) -> Problems:
+def _problems(config: Config, source: Source) -> Problems:
     if config.state is not None and not re.fullmatch(rf"{SQLITE}(?!:memory:|~)[^?]*[^/?]", config.state):
         yield ("state",), f"not an SQLite file. Write it like {SQLITE}/var/lib/overlay/state.db"
+    elif config.state and os.path.isdir(state_file(config, source)):  # noqa: PTH112 (Path.is_dir can raise)
+        yield ("state",), "this is a folder. Add a file name, like state.db"
+    yield from _case_twins(config.sites, ("sites",))
     yield from _drone(config.drone, ("drone",))
     for name, site in config.sites.items():
         yield from _site(site, ("sites", name))
@@ -47,7 +51,17 @@ def _problems(config: Config) -> Problems:
             yield keys, f"{span(shape.walltime_s)} leaves no time for jobs. Lengthen it, or shorten drone.boot"
 
 
+def _case_twins(names: Iterable[str], keys: Keys) -> Problems:
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(name.lower(), name)) != name:
+            yield (*keys, name), f'repeats "{other}": HTCondor ignores letter case. Keep one'
+
+
 def _drone(drone: DroneConfig, keys: Keys) -> Problems:
+    yield from _case_twins(drone.condor_config, (*keys, "condor_config"))
+    if drone.condor_dir and not drone.condor_dir.startswith(("/", "~/")):
+        yield (*keys, "condor_dir"), "this folder is on the worker, not beside this file. Start it with / or ~/"
     if drone.condor_dir and drone.condor_tarball:
         yield (*keys, "condor_tarball"), "condor_dir is given too. Keep one"
     for key, value in drone.condor_config.items():
@@ -57,6 +71,8 @@ def _drone(drone: DroneConfig, keys: Keys) -> Problems:
 
 def _site(site: SiteConfig, keys: Keys) -> Problems:
     yield from _drone(site.drone, (*keys, "drone"))
+    if site.command_dir and site.command_dir.startswith("~"):
+        yield (*keys, "command_dir"), "~ is not expanded here. Give the full path"
     if not site.shapes:
         yield (*keys, "shapes"), "there is no shape. Add one with cores, memory and walltime"
         return
@@ -87,16 +103,15 @@ def _shape(shape: ShapeConfig, site: SiteConfig, keys: Keys) -> Problems:
         yield (*keys, "os"), f'"{shape.os}" is not how HTCondor names a system. Write it like AlmaLinux9 or Ubuntu24'
     if shape.watts and shape.watts.busy < shape.watts.idle:
         yield (*keys, "watts"), "busy is less than idle. Give the whole draw of a core in each state"
-    seen = set()
+    yield from _case_twins(shape.attributes, (*keys, "attributes"))
     for name, value in shape.attributes.items():
         here = (*keys, "attributes", name)
         if RESERVED.fullmatch(name):
             yield here, "the drone sets this itself. Use the shape's own keys, or drone.condor_config"
-        elif name.lower() in seen:
-            yield here, "repeated: HTCondor ignores letter case. Keep one"
         elif isinstance(value, str) and not value.isprintable():
             yield here, "not one line of text. Remove the line breaks and control characters"
-        seen.add(name.lower())
+        elif isinstance(value, str) and value.endswith("\\"):
+            yield here, "HTCondor would take this as an escaped quote. Remove the last \\"
 
 
 def _budget(budget: BudgetConfig, site: SiteConfig, keys: Keys) -> Problems:

@@ -1,17 +1,21 @@
 """Turn a YAML file into typed structs, remembering the line of every value so that any later check can point at it."""
 
 import difflib
+import re
+import stat
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import yaml
 from msgspec import NODEFAULT, Struct
-from msgspec.structs import fields
+from msgspec.structs import FieldInfo, fields
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from overlay.config import units
+from overlay.config.token import redact
 from overlay.model.errors import BadInput
 from overlay.model.wording import one_line
 
@@ -19,6 +23,16 @@ MOST_BYTES = 1_000_000
 MOST_VALUES = 200_000  # with aliases expanded
 MOST_DEPTH = 20
 MOST_PROBLEMS = 20
+MOST_SHOWN = 150  # characters; a longer value may well be a pasted key
+
+# By a part of PyYAML's complaint.
+CURES = {
+    "'\\t'": "Use spaces instead of tabs",
+    "another document": 'Remove the "---": a configuration is one document',
+    "undefined alias": "Define it with &name further up, or quote text that starts with *",
+    "duplicate anchor": "Give each &name once",
+    "escape": "Put text with backslashes in single quotes",
+}
 
 Keys = tuple[str, ...]
 T = TypeVar("T")
@@ -38,8 +52,9 @@ class Source:
 
     def locate(self, keys: Keys, message: str, line: int | None = None) -> str:
         line = line or self._line(keys)
-        place = f"{'.'.join(keys)}: " if keys else ""
-        return f"{self.path}:{line}: {one_line(place + message, 1000)}" + ("" if message.endswith(("?", ".")) else ".")
+        place = ".".join(key if len(key) <= MOST_SHOWN else "..." for key in keys)
+        text = one_line(redact(re.sub(r"\S{500,}", "...", f"{place}: {message}" if keys else message)), 1000)
+        return f"{self.path}:{line}: {text}" + ("" if text.endswith(("?", ".")) else ".")
 
     def complain(self, keys: Keys, message: str, line: int | None = None) -> None:
         self._problems[self.locate(keys, message, line)] = line or self._line(keys)
@@ -68,15 +83,43 @@ def read(source: Source, into: type[T], *, must_exist: bool = True) -> T:
     return value
 
 
+class _Refusal(Exception):
+    """A message and its line, for what is valid YAML or no text at all."""
+
+
 class _Loader(yaml.BaseLoader):
     """Leaves every scalar as text, and refuses deep nesting before it costs anything."""
 
     depth = 0
 
+    def check_printable(self, data: str) -> None:
+        """PyYAML's own gives no line."""
+        if found := self.NON_PRINTABLE.search(data):
+            message = f"not text: it holds the character U+{ord(found[0]):04X}. Remove it, and save the file as UTF-8"
+            raise _Refusal(message, data.count("\n", 0, found.start()) + 1)
+        # Pasted from a web page, these look like spaces or like nothing, and YAML takes them for letters.
+        if found := re.search(r"(?m)^[^#\n]*([\xa0\u200b\u202f\u3000])", data):
+            message = f"an invisible character, U+{ord(found[1]):04X}, is on this line. Retype it with plain spaces"
+            raise _Refusal(message, data.count("\n", 0, found.start()) + 1)
+
+    def fetch_more_tokens(self) -> None:
+        try:
+            super().fetch_more_tokens()
+        except (ValueError, OverflowError):  # from PyYAML's chr() and int()
+            raise _Refusal("an escape or directive is out of range. Remove it", self.line + 1) from None
+
     def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        line = event.start_mark.line + 1
+        if getattr(event, "tag", None):
+            raise _Refusal(
+                "tags such as !include and !!str are not read. Remove it, or quote text that starts with !", line
+            )
+        if re.search("[\ud800-\udfff]", getattr(event, "value", "")):
+            raise _Refusal("a \\u escape gives half a character. Write the character itself", line)
         self.depth += 1
         if self.depth > MOST_DEPTH:
-            raise yaml.MarkedYAMLError(problem=f"nested more than {MOST_DEPTH} deep", problem_mark=self.get_mark())
+            raise _Refusal(f"nested more than {MOST_DEPTH} deep. Check the indentation and brackets", line)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -92,23 +135,24 @@ def _compose(source: Source) -> Node:
         raise ConfigError(source.locate((), f"larger than {MOST_BYTES} bytes. Is this the configuration file?"))
     try:
         node: Node | None = yaml.compose(data, _Loader)
+    except _Refusal as refusal:
+        raise ConfigError(source.locate((), *refusal.args)) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cure = "Check the indentation and brackets, and quote text that holds ': ' or '#'"
-        if "'\\t'" in (error.problem or ""):
-            cure = "Use spaces instead of tabs"
+        cure = next((CURES[sign] for sign in CURES if sign in f"{error.context} {error.problem}"), cure)
         start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise ConfigError(source.locate((), f"not valid YAML: {error.problem}{start}. {cure}", line)) from None
     except yaml.reader.ReaderError as error:
         line = data[: error.position].count(b"\n") + 1
         raise ConfigError(source.locate((), f"not text: {error.reason}. Save the file as UTF-8", line)) from None
-    if node is None:
+    if node is None or _is_blank(node):
         raise ConfigError(source.locate((), "the file is empty. It needs at least name, pool and sites"))
     return node
 
 
 def _is_blank(node: Node) -> bool:
-    return isinstance(node, ScalarNode) and not node.style and node.value in ("", "~", "null")
+    return isinstance(node, ScalarNode) and not node.style and node.value in ("", "~", "null", "Null", "NULL")
 
 
 class _Reader:
@@ -122,7 +166,8 @@ class _Reader:
         try:
             return self._convert(node, kind, keys)
         except ValueError as error:
-            self.source.complain(keys, str(error))
+            is_long = isinstance(node, ScalarNode) and len(node.value) > MOST_SHOWN
+            self.source.complain(keys, str(error).replace(node.value, "...") if is_long else str(error))
             return None
 
     def _convert(self, node: Node, kind: Any, keys: Keys) -> Any:
@@ -142,6 +187,8 @@ class _Reader:
                 for name, (key, value) in entries.items()
             }
         if origin is tuple:
+            if _is_blank(node):
+                raise ValueError("the list is empty. Fill it, or remove the key")
             items = node.value if isinstance(node, SequenceNode) else [node]
             self.source.lines |= {(*keys, str(n)): item.start_mark.line + 1 for n, item in enumerate(items, 1)}
             return tuple(self.value(item, arguments[0], (*keys, str(n))) for n, item in enumerate(items, 1))
@@ -164,9 +211,16 @@ class _Reader:
         return self._file(text)
 
     def _file(self, text: str) -> Path:
+        if re.match(r"\s*(eyJ[\w-]{12}|-----BEGIN)", text):
+            raise ValueError("this is the secret itself. Put it in a file, and give that file's path")
+        if not text or not text.isprintable():
+            raise ValueError("not a path. Give a file's name, with no line break or control character")
         try:
             path = self.source.path.absolute().parent / Path(text).expanduser()
             if self.must_exist:
+                # Opening a pipe would wait for ever.
+                if not stat.S_ISREG(path.stat().st_mode):
+                    raise ValueError(f"{text} is a folder, pipe or device. Name a plain file")
                 path.open("rb").close()
         except (OSError, RuntimeError) as error:
             cure = "Create it or correct the path, which is relative to this file"
@@ -174,7 +228,7 @@ class _Reader:
         return path
 
     def _struct(self, node: Node, kind: type[Struct], keys: Keys) -> Struct | None:
-        known = {field.encode_name: field for field in fields(kind)}
+        known = _fields(kind)
         entries = self._entries(node, keys)
         unknown = [name for name in entries if name not in known]
         for name in unknown:
@@ -185,8 +239,8 @@ class _Reader:
         for name, field in known.items():
             required = field.default is NODEFAULT and field.default_factory is NODEFAULT
             if name in entries:
-                # `drone:` with all its lines commented out says nothing; `cores:` with no number is a slip.
-                section = _keys_of(field.type) or get_origin(field.type) is dict
+                # `drone:` with all its lines commented out says nothing. A bare `ssh:` or `budget:` is a slip.
+                section = _is_struct(field.type) or get_origin(field.type) is dict
                 if required or not (section and _is_blank(entries[name][1])):
                     values[field.name] = self.value(entries[name][1], field.type, (*keys, name))
             elif required:
@@ -198,34 +252,49 @@ class _Reader:
     def _entries(self, node: Node, keys: Keys, depth: int = 0) -> dict[str, tuple[Node, Node]]:
         if depth > MOST_DEPTH or len(keys) > MOST_DEPTH:
             raise ValueError(f"nested more than {MOST_DEPTH} deep. Does an alias refer to itself?")
+        if _is_blank(node):
+            raise ValueError('the section is empty. Indent its "key: value" lines under it, or remove it')
         if not isinstance(node, MappingNode):
             raise ValueError(
                 'expected "key: value" lines here. Indent them under the key, with a space after each colon'
             )
-        merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             self._count(key, keys)
             if not isinstance(key, ScalarNode):
                 raise ValueError("a key must be a plain name. Remove the brackets")
-            if key.value == "<<":
-                for part in value.value if isinstance(value, SequenceNode) else [value]:
-                    merged = self._entries(part, keys, depth + 1) | merged
+            if node.flow_style and _is_blank(value) and not value.value:
+                # Not shown: in {user:me} and {password: a,b}, the key holds a value.
+                cure = "Put a space after each colon, use a point for decimals, and quote text that holds a comma"
+                self.source.complain(keys, f"a key between {{ }} has no value. {cure}", key.start_mark.line + 1)
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
                 message = f'repeated key "{key.value}", first given on line {first}. Keep one'
                 self.source.complain(keys, message, key.start_mark.line + 1)
             else:
                 own[key.value] = key, value
-        entries = merged | own
+        entries: dict[str, tuple[Node, Node]] = {}
+        if "<<" in own:
+            _, merged = own.pop("<<")
+            # Of several merged mappings, YAML lets the first win.
+            for part in reversed(merged.value) if isinstance(merged, SequenceNode) else [merged]:
+                self._count(part, keys)
+                entries |= self._entries(part, keys, depth + 1)
+        entries |= own
         self.source.lines |= {(*keys, name): key.start_mark.line + 1 for name, (key, _) in entries.items()}
         return entries
 
     def _count(self, node: Node, keys: Keys) -> None:
-        self.values += 1
+        self.values += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
         if self.values > MOST_VALUES:
             message = f"more than {MOST_VALUES} values once aliases are expanded. Use fewer aliases"
             raise ConfigError(self.source.locate(keys, message, node.start_mark.line + 1))
+
+
+@cache
+def _fields(kind: type[Struct]) -> dict[str, FieldInfo]:
+    """By key. msgspec resolves the annotations anew at every call."""
+    return {field.encode_name: field for field in fields(kind)}
 
 
 def _is_struct(kind: Any) -> bool:
@@ -235,4 +304,4 @@ def _is_struct(kind: Any) -> bool:
 def _keys_of(kind: Any) -> list[str]:
     """The keys of the struct, if any, that a field of this type takes."""
     choices = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
-    return [field.encode_name for choice in choices if _is_struct(choice) for field in fields(choice)]
+    return [key for choice in choices if _is_struct(choice) for key in _fields(choice)]

@@ -11,12 +11,28 @@ from overlay.config import units
 
 
 def _like(pattern: str, what: str, cure: str) -> Callable[[str], str]:
+    """The complaint leaves the text out: a URL or a set-up line may hold a password."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
-            raise ValueError(f'"{text}" is not {what}. {cure}')
+            raise ValueError(f"not {what}. {cure}")
         return text
 
     return check
+
+
+_line = _like(r"[^\x00-\x1f\x7f]*", "one line of text", "Remove the line breaks and control characters")
+
+
+def _folder(text: str) -> str:
+    """A folder at a site. Its name is quoted there, so no shell expands it."""
+    if re.search(r"\$[A-Za-z{]|^~(?!/)", _line(text)):
+        raise ValueError("variables and ~user are not expanded here. Write the folder out, or start it with ~/")
+    return text
+
+
+def _option_value(text: str) -> str:
+    return text.lower() if text.lower() in ("true", "false") else _line(text)
 
 
 def _port(text: str) -> int:
@@ -30,7 +46,7 @@ def _collectors(text: str) -> str:
         if not (
             match := re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]+))?(?:\?sock=[\w-]+)?", address, re.ASCII)
         ):
-            raise ValueError(f'"{address}" is not an address. Write it like cm.example.org:9618')
+            raise ValueError("not an address. Write it like cm.example.org:9618")
         _port(match[1] or "9618")
     return text
 
@@ -42,15 +58,23 @@ Count = Annotated[int, units.count]
 Positive = Annotated[int, units.positive]
 Instant = Annotated[float, units.instant]
 Attribute = Annotated[Any, units.attribute]
-Name = Annotated[str, _like(r"[A-Za-z0-9][\w-]{0,31}", "a name", "Use up to 32 letters, digits, - and _")]
+Name = Annotated[str, _like(r"[A-Za-z0-9][\w-]{0,31}", "a name", "Use up to 32 ASCII letters, digits, - and _")]
 Identifier = Annotated[str, _like(r"[A-Za-z_]\w*", "an attribute name", "Use letters, digits and _")]
 Knob = Annotated[str, _like(r"[A-Za-z_][\w.]*", "an HTCondor setting", "Use letters, digits, _ and .")]
 Option = Annotated[str, _like(r"[A-Za-z][\w-]+", "an option", "Give its long name, without the leading dashes")]
-Word = Annotated[str, _like(r"\w[\w.+-]*", "a single word", "Use letters, digits and . _ + -")]
+Word = Annotated[str, _like(r"\w[\w.+-]{0,63}", "a single word", "Use up to 64 ASCII letters, digits and . _ + -")]
 Host = Annotated[
-    str, _like(r"\w[\w.-]*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", "a host", "Give user and port apart")
+    str,
+    _like(
+        r"\w[\w.-]*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*",
+        "a host",
+        "Give its name alone, with user and port under their own keys",
+    ),
 ]
-Line = Annotated[str, _like(r"[^\x00-\x1f\x7f]*", "one line of text", "Remove the line breaks and control characters")]
+Group = Annotated[str, _like(r"\w[\w.+-]*", "a group", "Use letters, digits and . _ + -, and list several like [a, b]")]
+Line = Annotated[str, _line]
+Folder = Annotated[str, _folder]
+OptionValue = Annotated[str, _option_value]
 Script = Annotated[str, _like(r"[^\x00\r]*", "shell code", "Remove the control characters")]
 Url = Annotated[str, _like(r"(https?|file)://[!-~]+", "a URL", "Start it with https://, http:// or file://")]
 Sha256 = Annotated[str, _like(r"[0-9a-fA-F]{64}", "a checksum", "Give the 64 digits that sha256sum prints")]
@@ -92,9 +116,9 @@ class DroneConfig(Section, frozen=True, kw_only=True):
     """None stands for "as the level above says"."""
 
     token_file: Path | None = None
-    condor_dir: Line | None = None
+    condor_dir: Folder | None = None
     condor_tarball: Tarball | None = None
-    scratch_dir: Line | None = None
+    scratch_dir: Folder | None = None
     setup: tuple[Script, ...] | None = None
     idle_exit_s: Duration | None = field(default=None, name="idle_exit")
     boot_s: Duration | None = field(default=None, name="boot")
@@ -129,7 +153,7 @@ class ShapeConfig(Section, frozen=True, kw_only=True):
     arch: Word = "X86_64"
     os: Word | None = None
     attributes: dict[Identifier, Attribute] = field(default_factory=dict)
-    options: dict[Option, Line] = field(default_factory=dict)
+    options: dict[Option, OptionValue] = field(default_factory=dict)
     drone: DroneConfig = DroneConfig()
 
 
@@ -163,14 +187,14 @@ class SiteConfig(Section, frozen=True, kw_only=True):
     backend: Word
     shapes: dict[Name, ShapeConfig]
     ssh: SshConfig | None = None
-    command_dir: Line | None = None
-    work_dir: Line | None = None
+    command_dir: Folder | None = None
+    work_dir: Folder | None = None
     timeout_s: Duration = field(default=60, name="timeout")
     limits: LimitsConfig = LimitsConfig()
     budget: BudgetConfig | None = None
-    groups: tuple[Word, ...] = ()
+    groups: tuple[Group, ...] = ()
     min_drones: Count = 0
-    options: dict[Option, Line] = field(default_factory=dict)
+    options: dict[Option, OptionValue] = field(default_factory=dict)
     drone: DroneConfig = DroneConfig()
     pue: Number = 1.0
     carbon: Series | Number | None = None

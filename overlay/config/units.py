@@ -4,26 +4,25 @@ import math
 import re
 from datetime import UTC, datetime
 
-SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 MEGABYTES = {"m": 1, "g": 1024, "t": 1024**2}
 LONGEST_S = 10 * 365 * 86400
 LARGEST = 10**12
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
+# A lone capital M could be months.
+_TERM = rf"({_NUMBER}) *(m|(?i:[shdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)) *"
 
 
 def duration(text: str) -> int:
     """`90s`, `1h30m`, `1.5d`, or a batch system's `24:00:00` and `2-00:00:00`."""
-    compact = text.replace(" ", "")
-    if clock := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", compact):
-        seconds = float(
-            sum(int(part or 0) * size for part, size in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
-        )
-    elif re.fullmatch(rf"(?:{_NUMBER}(?:sec|min|[smhdwSHDW]))+", compact) and not re.search(r"[0-9] +[0-9]", text):
-        seconds = sum(float(n) * SECONDS[unit] for n, unit in re.findall(rf"({_NUMBER})([a-z]+)", compact.lower()))
-    elif re.fullmatch(_NUMBER, compact):
+    if clock := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", text):
+        seconds = sum(float(part or 0) * size for part, size in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    elif re.fullmatch(rf"(?:{_TERM})+", text, re.ASCII):
+        seconds = sum(float(n) * SECONDS[unit[0].lower()] for n, unit in re.findall(_TERM, text))
+    elif re.fullmatch(_NUMBER, text):
         raise ValueError(f"{text} has no unit. Write {text}s, {text}m or {text}h")
-    elif re.fullmatch(r"[0-9]+:[0-9]+", compact):
-        first, second = compact.split(":")
+    elif re.fullmatch(r"[0-9]{1,5}:[0-9]{1,2}", text):
+        first, second = text.split(":")
         raise ValueError(f"{text} could be hours or minutes. Write {first}h{second}m or {first}m{second}s")
     else:
         raise ValueError(f'"{text}" is not a duration. Write it like 90s, 10m, 1h30m or 2d')
@@ -46,6 +45,8 @@ def size(text: str) -> int:
 
 
 def number(text: str) -> float:
+    if re.fullmatch(r"0[0-9]+", text):
+        raise ValueError(f"{text} is octal to some YAML tools. Remove the leading 0")
     try:
         value = float(text)
     except ValueError:
@@ -57,7 +58,7 @@ def number(text: str) -> float:
 
 
 def count(text: str) -> int:
-    if not re.fullmatch(r"[0-9][0-9_]{0,11}(?<!_)(\.0)?", text) or number(text) > 10**9:
+    if not re.fullmatch(r"[0-9][0-9_]{0,11}(?<!_)(\.0)?", text) or "__" in text or number(text) > 10**9:
         raise ValueError(f'"{text}" is not a count. Write a whole number from 0 to 1000000000, with no unit')
     return int(number(text))
 
@@ -72,9 +73,11 @@ def instant(text: str) -> float:
     """Unix time of an ISO date or time, in UTC unless it says otherwise."""
     try:
         parsed = datetime.fromisoformat(text)
-        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
     except ValueError:
         raise ValueError(f'"{text}" is not a date. Write it like 2027-03-31') from None
+    if not 1970 <= parsed.year <= 2999:
+        raise ValueError(f"{text} is out of range. Give a year from 1970 to 2999")
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 
 
 def attribute(text: str, quoted: bool) -> bool | int | float | str:
@@ -83,9 +86,8 @@ def attribute(text: str, quoted: bool) -> bool | int | float | str:
         return text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if not re.fullmatch(rf"-?{_NUMBER}", text):
-        return text
-    value = float(text) if "." in text else int(text)
-    if str(value) != text:
-        raise ValueError(f'{text} could be a number or text. Write {value} or "{text}"')
-    return value
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]{0,14}[1-9]))?", text):
+        return float(text) if "." in text else int(text)
+    if re.fullmatch(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?", text):
+        raise ValueError(f"{text} could be a number or text. Quote it, or write it like 10 or 1.5, with no spare zero")
+    return text
