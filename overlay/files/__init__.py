@@ -1,0 +1,1 @@
+"""Opening the files that users bring, and saying where they are wrong."""

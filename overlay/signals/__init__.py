@@ -1,0 +1,1 @@
+"""Quantities that change over time: carbon intensity, prices, queue waits."""

@@ -1,0 +1,1 @@
+"""The simulator: it runs a policy on a job log."""

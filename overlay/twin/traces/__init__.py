@@ -1,0 +1,1 @@
+"""Job logs, one file per format."""

@@ -1,0 +1,44 @@
+"""Our own CSV format: a row for each job."""
+
+import math
+from sys import intern
+
+from overlay.files import cells
+from overlay.files.table import Table
+from overlay.files.text import Text
+from overlay.twin.traces.draft import Draft
+from overlay.twin.traces.trace import TraceJob
+
+REQUIRED = ("job", "submit", "runtime", "cores")
+COLUMNS = (*REQUIRED, "declared", "memory_mb", "gpus", "user", "group", "executable", "workflow", "parents")
+
+
+def read(text: Text, draft: Draft) -> None:
+    table = Table(text, COLUMNS)
+    for name in REQUIRED:
+        table.require(name, f"A CSV trace needs the columns {', '.join(REQUIRED)}")
+    table.refuse_repeats(COLUMNS)
+    if unknown := [cells.quoted(name) for name in table.columns if name and name not in COLUMNS]:
+        draft.note(f"These columns are not used: {', '.join(unknown[:20])}.")
+
+    def optional(row: dict[str, str], name: str) -> float:
+        if (value := table.number(row.get(name) or "0", name)) < 0:
+            raise ValueError(f"{name}: {value:g} is negative. Leave the cell empty if the value is unknown")
+        return value
+
+    for row in table.rows():
+        job = TraceJob(
+            id=intern(row["job"]),
+            submit_s=draft.instant(row["submit"], "submit"),
+            runtime_s=table.number(row["runtime"], "runtime"),
+            cores=cells.whole(table.number(row["cores"], "cores"), "cores"),
+            memory_mb=math.ceil(optional(row, "memory_mb")),
+            gpus=cells.whole(optional(row, "gpus"), "gpus"),
+            declared_s=math.ceil(optional(row, "declared")) or None,
+            owner=intern(row.get("user", "")),
+            group=intern(row.get("group", "")),
+            executable=intern(row.get("executable", "")),
+            workflow=intern(row.get("workflow", "")),
+            parents=tuple(dict.fromkeys(map(intern, row.get("parents", "").split()))),
+        )
+        draft.add(job)

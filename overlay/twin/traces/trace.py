@@ -1,0 +1,27 @@
+"""A job log, whatever its format."""
+
+from msgspec import Struct, field
+
+
+class TraceJob(Struct, frozen=True, gc=False, kw_only=True):
+    id: str
+    submit_s: float  # from the trace's start
+    runtime_s: float
+    cores: int
+    memory_mb: int = 0  # requested, for the whole job; 0 if unknown
+    gpus: int = 0
+    declared_s: int | None = None
+    owner: str = ""
+    group: str = ""
+    executable: str = ""
+    waited_s: float | None = None  # as recorded
+    workflow: str = ""
+    parents: tuple[str, ...] = ()
+
+
+class Trace(Struct):
+    epoch: float  # Unix time of the start
+    jobs: list[TraceJob]  # in order of submission; ids are unique, every parent exists, and there is no cycle
+    left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
+    format: str = ""
+    notes: list[str] = field(default_factory=list)  # assumptions that the user should be told
