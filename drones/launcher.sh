@@ -2,7 +2,7 @@
 # Runs one HTCondor startd on a worker until it is idle, drained or out of time. Needs no privilege and no daemon.
 #
 # Overlay puts these before it:
-#   variables  name, standing, walltime, exit_margin, idle_exit, boot_timeout,
+#   variables  name, walltime, exit_margin, idle_exit, ask_every, boot_timeout,
 #              condor_dir, tarball_url, tarball_sha256, scratch_dir (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
 # shellcheck disable=SC2154,SC2329,SC2015
@@ -56,8 +56,9 @@ watch_boot() {
     done
 }
 
+# The line itself stays out of the log: it may hold a secret.
 run_setup() {
-    eval "$1" </dev/null || fail "this set-up line ended with status $?: $1"
+    eval "$2" </dev/null || fail "set-up line $1 ended with status $?"
     set +eux
 }
 
@@ -161,14 +162,12 @@ is_busy() {
 }
 
 drain_is_ordered() {
-    order="MyType == \"OverlayOrder\" && Name == \"$name\" && OverlayDrain"
-    [ -n "$(ask_pool condor_status -generic -constraint "$order" -af Name 2>/dev/null)" ]
+    order="Name == \"$name\" && OverlayDrain"
+    [ -n "$(ask_pool condor_status -subsystem OverlayOrder -constraint "$order" -af Name 2>/dev/null)" ]
 }
 
 serve() {
     busy_at=$(now) asked_at=0 draining='' leaving=''
-    ask_every=$((idle_exit / 4 + 1))
-    [ "$ask_every" -le 120 ] || ask_every=120
     : >looked
     while kill -0 "$master" 2>/dev/null; do
         time=$(now)
@@ -179,7 +178,7 @@ serve() {
         if is_busy; then
             busy_at=$time
         elif [ -z "$leaving" ]; then
-            [ -n "$standing" ] || [ $((time - busy_at)) -lt "$idle_exit" ] || leaving="idle for ${idle_exit}s"
+            [ $((time - busy_at)) -lt "$idle_exit" ] || leaving="idle for ${idle_exit}s"
             [ -z "$draining" ] || leaving=drained
             # Gracefully, so that a job which starts in this very second still runs to its end.
             [ -z "$leaving" ] || { say "leaving: $leaving" && kill -s TERM "$master"; }

@@ -43,7 +43,7 @@ def _picture(scene: Scene) -> Group:
     for drone, jobs in scene.drones:
         state = Text(drone.state, COLOURS.get(drone.state, "yellow"))
         table.add_row(drone.name, drone.remote_id, state, str(drone.size.cores), Text("■" * jobs, "green"))
-    return Group("", Text(f"{scene.elapsed_s:.0f}s  {_line(scene)}"), bar, *(["", table] if scene.drones else []))
+    return Group("", Text(f"{scene.elapsed_s:.0f}s  {_line(scene)}"), bar, "", table if scene.drones else "")
 
 
 def _report(ending: Ending) -> None:

@@ -60,7 +60,7 @@ def check(path: Path, connect: bool, as_json: bool) -> None:
 
     from overlay.cli.printing import print_check
     from overlay.daemon.rehearsal import rehearse
-    from overlay.daemon.setup import load_setup
+    from overlay.setup import load_setup
 
     setup = load_setup(path)
     rights = asyncio.run(rehearse(setup)) if connect else []
@@ -78,7 +78,7 @@ def run(path: Path) -> None:
     # Until the daemon listens for it, a reload must not be fatal. It is about to read the file anyway.
     signal.signal(signal.SIGHUP, lambda *_: None)
     from overlay.daemon.loop import serve
-    from overlay.daemon.setup import load_setup
+    from overlay.setup import load_setup
 
     clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=f"{clock}%(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
@@ -95,7 +95,7 @@ def status(path: Path, as_json: bool) -> None:
 
     from overlay.cli.printing import print_json, print_status
     from overlay.daemon import queries
-    from overlay.daemon.setup import load_setup
+    from overlay.setup import load_setup
 
     (print_json if as_json else print_status)(asyncio.run(queries.status(load_setup(path, credentials=False))))
 
@@ -109,7 +109,7 @@ def snapshot(path: Path) -> None:
 
     from overlay.cli.printing import print_json
     from overlay.daemon import queries
-    from overlay.daemon.setup import load_setup
+    from overlay.setup import load_setup
 
     print_json(asyncio.run(queries.snapshot(load_setup(path))))
 
@@ -126,9 +126,9 @@ def plan(path: Path, saved: Any, as_json: bool) -> None:
 
     from overlay.cli.printing import print_json, print_plan
     from overlay.daemon import queries
-    from overlay.daemon.setup import load_setup
     from overlay.model.snapshot import read_snapshot
     from overlay.policy.decide import decide
+    from overlay.setup import load_setup
 
     setup = load_setup(path, credentials=saved is None)
     taken = replace(read_snapshot(saved), policy=setup.policy) if saved else asyncio.run(queries.snapshot(setup))
@@ -148,7 +148,7 @@ def explain(path: Path, subject: str, as_json: bool) -> None:
 
     from overlay.cli.printing import print_jobs, print_json, print_story
     from overlay.daemon import queries
-    from overlay.daemon.setup import load_setup
+    from overlay.setup import load_setup
 
     if job := re.fullmatch(r"(?:([^#]+)#)?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:#[0-9]+)?", subject):
         proc = int(job[3]) if job[3] else None

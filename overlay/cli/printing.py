@@ -12,13 +12,13 @@ from rich.table import Table
 
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import tokenless_shapes
-from overlay.daemon.setup import Setup
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, one_line, span
 from overlay.pool.messages import Right
+from overlay.setup import Setup
 from overlay.store.store import Story
 
 

@@ -18,6 +18,8 @@ DETECTED = re.compile(
     r"|Has(Singularity|Container|Docker\w*|SIF|SandboxImage|UserNamespaces|Java|Sshd|FileTransfer\w*)|OpSys\w+",
     re.IGNORECASE,
 )
+# A shape's keys, and their fields in `Resources`.
+SIZES = {"cores": "cores", "memory": "memory_mb", "disk": "disk_mb", "gpus": "gpus"}
 OS_PATTERN = re.compile(r"([A-Za-z]+)([0-9]*)")
 
 
@@ -88,7 +90,10 @@ def _inherit(outer: DroneConfig, inner: DroneConfig) -> DroneConfig:
     given = {key: value for key, value in asdict(inner).items() if value is not None}
     if inner.condor_dir or inner.condor_tarball:
         given |= {"condor_dir": inner.condor_dir, "condor_tarball": inner.condor_tarball}
-    return replace(outer, **given | {"condor_config": outer.condor_config | inner.condor_config})
+    # HTCondor ignores letter case, and takes the last line.
+    replaced = {key.lower() for key in inner.condor_config}
+    kept = {key: value for key, value in outer.condor_config.items() if key.lower() not in replaced}
+    return replace(outer, **given | {"condor_config": kept | inner.condor_config})
 
 
 def _platform(shape: ShapeConfig) -> dict[str, Any]:

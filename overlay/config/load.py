@@ -60,8 +60,6 @@ def _case_twins(names: Iterable[str], keys: Keys) -> Problems:
 
 def _drone(drone: DroneConfig, keys: Keys) -> Problems:
     yield from _case_twins(drone.condor_config, (*keys, "condor_config"))
-    if drone.condor_dir and not drone.condor_dir.startswith(("/", "~/")):
-        yield (*keys, "condor_dir"), "this folder is on the worker, not beside this file. Start it with / or ~/"
     if drone.condor_dir and drone.condor_tarball:
         yield (*keys, "condor_tarball"), "condor_dir is given too. Keep one"
     for key, value in drone.condor_config.items():

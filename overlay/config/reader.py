@@ -33,6 +33,8 @@ CURES = {
     "duplicate anchor": "Give each &name once",
     "escape": "Put text with backslashes in single quotes",
 }
+# Marks a folder on a worker: if relative, it is beside this file, on a file system that the worker shares.
+BESIDE_THE_FILE = object()
 
 Keys = tuple[str, ...]
 T = TypeVar("T")
@@ -206,6 +208,8 @@ class _Reader:
             return text.lower()
         if get_origin(kind) is Annotated:
             parse: Callable[..., Any] = get_args(kind)[1]
+            if BESIDE_THE_FILE in get_args(kind) and not parse(text).startswith("~/"):
+                return str(self.source.path.absolute().parent / text)
             return parse(text, bool(node.style)) if parse is units.attribute else parse(text)
         assert kind is Path, kind
         return self._file(text)

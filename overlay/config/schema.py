@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Struct, field
 
 from overlay.config import units
+from overlay.config.reader import BESIDE_THE_FILE
 
 
 def _like(pattern: str, what: str, cure: str) -> Callable[[str], str]:
@@ -74,6 +75,7 @@ Host = Annotated[
 Group = Annotated[str, _like(r"\w[\w.+-]*", "a group", "Use letters, digits and . _ + -, and list several like [a, b]")]
 Line = Annotated[str, _line]
 Folder = Annotated[str, _folder]
+SharedFolder = Annotated[str, _folder, BESIDE_THE_FILE]
 OptionValue = Annotated[str, _option_value]
 Script = Annotated[str, _like(r"[^\x00\r]*", "shell code", "Remove the control characters")]
 Url = Annotated[str, _like(r"(https?|file)://[!-~]+", "a URL", "Start it with https://, http:// or file://")]
@@ -116,9 +118,9 @@ class DroneConfig(Section, frozen=True, kw_only=True):
     """None stands for "as the level above says"."""
 
     token_file: Path | None = None
-    condor_dir: Folder | None = None
+    condor_dir: SharedFolder | None = None
     condor_tarball: Tarball | None = None
-    scratch_dir: Folder | None = None
+    scratch_dir: SharedFolder | None = None
     setup: tuple[Script, ...] | None = None
     idle_exit_s: Duration | None = field(default=None, name="idle_exit")
     boot_s: Duration | None = field(default=None, name="boot")

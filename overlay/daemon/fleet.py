@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
-from overlay.daemon.health import Health
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.lifecycle import Report, advance
 from overlay.model.site import Budget
 from overlay.model.wording import one_line
+from overlay.predict.health import Health
 from overlay.store.store import Event, Store
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Fleet:
         self._changed: set[str] = set()
         self._logs: dict[str, str] = {}
         self._events: list[Event] = []
-        self._unused: list[Drone] = []
+        self._done: list[Drone] = []
         self._closed_spending: dict[tuple[str, float], tuple[float, float]] = {}
         self._turn = asyncio.Lock()
 
@@ -58,10 +58,10 @@ class Fleet:
         ended = (drone for drone in self.drones.values() if drone.state is State.ENDED and drone.site == site)
         return [drone for drone in ended if drone.name not in self._logs]
 
-    def take_unused(self) -> list[Drone]:
-        """The drones that have left of their own accord, since the last call, without having run a job."""
-        unused, self._unused = self._unused, []
-        return unused
+    def take_ended(self) -> list[Drone]:
+        """The drones that have left of their own accord since the last call."""
+        done, self._done = self._done, []
+        return done
 
     def add(self, drone: Drone, now: float) -> None:
         self.drones[drone.name] = drone
@@ -71,10 +71,10 @@ class Fleet:
     async def recall(self, name: str) -> bool:
         """Take a closed record back, because its site lists it after all."""
         async with self._turn:
-            story = await asyncio.to_thread(self._store.story, name)
-        if story:
-            self.drones[name] = story.drone
-            self._changed.add(name)
+            if story := await asyncio.to_thread(self._store.story, name):
+                await asyncio.to_thread(self._store.save, [(story.drone, None)], [], {})
+                self.drones[name] = story.drone
+                self._closed_spending.clear()
         return story is not None
 
     def report(self, name: str, report: Report, now: float) -> None:
@@ -151,8 +151,7 @@ class Fleet:
                 log.warning("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
         elif drone.outcome is Outcome.DONE:
             self.notes.health.proved(drone)
-            if drone.joined_at is not None and not (drone.worked or drone.retiring or drone.standing):
-                self._unused.append(drone)
+            self._done.append(drone)
 
 
 def _json(value: Any) -> str:

@@ -15,14 +15,14 @@ from overlay.daemon import systemd
 from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.observer import Observer
 from overlay.daemon.runner import SiteRunner
-from overlay.daemon.setup import Setup, load_setup
-from overlay.model.drone import Drone, State, drone_name
+from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
 from overlay.model.wording import counted
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
+from overlay.setup import Setup, load_setup
 from overlay.store.lock import sole_daemon
 from overlay.store.store import Store, StoreError
 
@@ -117,21 +117,8 @@ class Daemon:
             self._fleet.report(step.drone, Retire(step.reason), now)
         for launch in plan.launches:
             design = self._setup.designs[shape_key(launch.site, launch.shape)]
-            drone = Drone(
-                name=drone_name(self._setup.config.name, launch.site, launch.shape, secrets.token_hex(5)),
-                site=launch.site,
-                shape=launch.shape,
-                size=design.shape.size,
-                held_cores=design.shape.size.cores,
-                price=design.shape.price,
-                walltime_s=design.shape.walltime_s,
-                requested_at=now,
-                reason=launch.reason,
-                job_class=launch.job_class,
-                standing=launch.standing,
-                design=design.digest,
-            )
-            self._fleet.add(drone, now)
+            name = drone_name(self._setup.config.name, launch.site, launch.shape, secrets.token_hex(5))
+            self._fleet.add(launch.drone(name, design.shape, design.digest, now), now)
             self._runners[launch.site][0].wake.set()
 
     async def _steer(self, plan: Plan) -> None:

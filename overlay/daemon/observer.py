@@ -7,19 +7,20 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from overlay.config.budget import current_budget
+from overlay.config.design import Design
 from overlay.daemon.fleet import Fleet
-from overlay.daemon.health import Health
-from overlay.daemon.setup import Setup
 from overlay.model.drone import Drone, State
 from overlay.model.job import JobClass
 from overlay.model.lifecycle import Advertised
 from overlay.model.resources import NOTHING
-from overlay.model.site import Limits, Site
+from overlay.model.site import Limits, Shape, Site, shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.policy.allowance import is_proven
 from overlay.pool.client import Pool, PoolError
-from overlay.pool.messages import Interest, Offer, PoolView
+from overlay.pool.messages import DroneSlot, Interest, Offer, PoolView
 from overlay.pool.offer import offer
+from overlay.predict.health import Health
+from overlay.setup import Setup
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Observer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self.view = PoolView(stale="it has not been read yet")
+        self._newly_joined: list[Drone] = []
 
     async def look(self, setup: Setup, pool: Pool) -> None:
         """Read the pool, and learn from it. If that fails, the last view stays, marked as stale."""
@@ -51,7 +53,7 @@ class Observer:
     async def snapshot(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> Snapshot:
         sites = await self.sites(setup, unreconciled)
         now = time.time()
-        self._judge_idle_drones(now)
+        self._judge_matches(now)
         digests = {key: design.digest for key, design in setup.designs.items()} if self._health.shunned else {}
         return Snapshot(
             now=now,
@@ -68,23 +70,13 @@ class Observer:
     async def sites(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> tuple[Site, ...]:
         """Nothing is launched at an `unreconciled` site: it may hold drones of ours that we do not know of."""
         now, sites = time.time(), []
-        offers = self._offers(setup, now)
         for name, config in setup.config.sites.items():
             known = self._fleet.notes.sites.get(name)
             budget = None
             if config.budget:
                 budget = current_budget(config.budget, now, known.first_seen_at if known else now)
                 budget = replace(budget, spent=await self._fleet.spent(name, budget, now))
-            shapes = tuple(
-                replace(
-                    offers[key].shape,
-                    paused=self._health.pause(digest, now),
-                    probing=self._health.is_probing(digest, now),
-                )
-                for key, design in setup.designs.items()
-                if design.shape.site == name
-                for digest in [design.digest]
-            )
+            shapes = tuple(self._shape(setup.designs[shape_key(name, shape)], now) for shape in config.shapes)
             closed = known.error if known and known.error else "not surveyed yet" if name in unreconciled else None
             limits = Limits(cores=config.limits.cores, drones=config.limits.drones, pending=config.limits.pending)
             sites.append(
@@ -103,6 +95,11 @@ class Observer:
             key: offer(design, self._health.corrections(design.digest, now)) for key, design in setup.designs.items()
         }
 
+    def _shape(self, design: Design, now: float) -> Shape:
+        health, digest = self._health, design.digest
+        shape = offer(design, health.corrections(digest, now)).shape
+        return replace(shape, paused=health.pause(digest, now), probing=health.is_probing(digest, now))
+
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
         for drone in self._fleet.live():
             slot, before = view.slots.get(drone.name), self.view.slots.get(drone.name)
@@ -111,20 +108,44 @@ class Observer:
             if slot and (before is None or slot.heard_at != before.heard_at or worked > drone.worked):
                 self._fleet.report(drone.name, Advertised(slot.ends_at, worked), now)
                 design = setup.designs.get(drone.shape_key)
-                is_new = drone.joined_at is None and design and design.digest == drone.design
-                if design and is_new and (difference := self._health.compare(drone, slot, design, now)):
-                    self._fleet.tell(drone.name, difference.removeprefix(f"drone {drone.name} "), now, logging.WARNING)
+                if drone.joined_at is None and design and design.digest == drone.design and not drone.retiring:
+                    self._welcome(drone, slot, design, now)
             if is_proven(drone := self._fleet.drones[drone.name], now):
                 self._health.proved(drone)
         self._health.forget_old(now)
 
-    def _judge_idle_drones(self, now: float) -> None:
+    def _welcome(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> None:
+        self._newly_joined.append(drone)
+        if difference := self._health.compare(drone, slot.size, slot.facts, design, now):
+            self._fleet.tell(drone.name, difference.removeprefix(f"drone {drone.name} "), now, logging.WARNING)
+
+    def _judge_matches(self, now: float) -> None:
+        """Notice jobs that fit a shape on paper and do not run on its drones, which would be launched without end."""
+
+        def has_left(drone: Drone) -> bool:
+            """The pool misses an idle drone a little before its site lists it as ended."""
+            return drone.name not in self.view.slots and drone.held_s(0, now) > drone.idle_exit_s
+
+        shunned = []
+        for drone in self._newly_joined:
+            if slot := self.view.slots.get(drone.name):
+                cause = f"drone {drone.name} does not match jobs that its shape does. See drone.condor_config"
+                unmatched = (
+                    job for job in self.view.jobs if drone.shape_key in job.shapes and slot.kind not in job.kinds
+                )
+                shunned += [(drone, job.id, cause) for job in unmatched]
+        self._newly_joined.clear()
         waiting_since = {job.id: job.waiting_since for job in self.view.jobs if not job.stale}
-        for drone in self._fleet.take_unused():
-            if waiting_since.get(drone.job_class, now) <= (drone.joined_at or 0) and (
-                pause := self._health.was_shunned(drone, now)
-            ):
-                log.warning("%s: %s", drone.shape_key, pause.cause)
+        for drone in (*self._fleet.take_ended(), *filter(has_left, self._fleet.live())):
+            unused = not (drone.worked or drone.retiring or drone.standing)
+            if unused and waiting_since.get(drone.job_class, now) <= (drone.joined_at or 0):
+                cause = (
+                    f"drone {drone.name} was launched for waiting jobs, and the negotiator gave it none. See `condor_q"
+                    " -better-analyze`, quotas and concurrency limits, and that idle_exit outlasts a negotiation cycle"
+                )
+                shunned.append((drone, drone.job_class, cause))
+        for cause in {cause for drone, job_class, cause in shunned if self._health.shun(drone, job_class, cause, now)}:
+            log.warning("%s", cause)
 
     def _as_seen(self, drone: Drone) -> Drone:
         used = self.view.used.get(drone.name, NOTHING)

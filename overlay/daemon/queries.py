@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
-from overlay.daemon.setup import Setup
 from overlay.model.drone import Drone
 from overlay.model.site import Budget, Limits, Site
 from overlay.model.snapshot import Snapshot
@@ -17,6 +16,7 @@ from overlay.policy.allowance import Allowance
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import JobReport
+from overlay.setup import Setup
 from overlay.store.lock import daemon_runs
 from overlay.store.store import Store, Story
 

@@ -5,9 +5,9 @@ import asyncio
 from msgspec.structs import replace
 
 from overlay.config.schema import PoolConfig
-from overlay.daemon.setup import Setup
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import Right
+from overlay.setup import Setup
 from overlay.sites.backend import SiteError
 from overlay.sites.registry import open_backend
 

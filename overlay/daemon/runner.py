@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from overlay.daemon.fleet import Fleet
-from overlay.daemon.setup import Setup
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone, State, shape_in_name
 from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
 from overlay.model.resources import Resources
 from overlay.model.site import shape_key
 from overlay.model.wording import one_line
+from overlay.setup import Setup
 from overlay.sites.backend import Backend, DroneSpec, Place, Refused, SiteError
 from overlay.sites.registry import open_backend
 from overlay.sites.script import drone_script
@@ -155,7 +155,7 @@ class SiteRunner:
         fleet.report(name, Submitting(), time.time())
         await fleet.flush()
         try:
-            script = drone_script(name, design, standing=drone.standing, default_runtime_s=default_runtime_s)
+            script = drone_script(name, design, idle_exit_s=drone.idle_exit_s, default_runtime_s=default_runtime_s)
             async with asyncio.timeout(deadline_s):
                 remote_id = await backend.launch(DroneSpec(name=name, design=design, script=script))
         except Refused as error:

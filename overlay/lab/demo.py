@@ -11,17 +11,17 @@ from msgspec import Struct
 from overlay.daemon import queries
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.loop import Daemon
-from overlay.daemon.setup import Setup, load_setup
 from overlay.lab.errors import LabError
 from overlay.lab.figures import Figures, measure
 from overlay.lab.lab import Lab
 from overlay.model.drone import Drone
+from overlay.setup import Setup, load_setup
 from overlay.store.lock import sole_daemon
 from overlay.store.store import Store
 
-JOB = "executable = /bin/sleep\narguments = {}\nrequest_cpus = {}\nrequest_memory = {}\nqueue {}\n"
+JOB = "arguments = {}\nrequest_cpus = {}\nrequest_memory = {}\nqueue {}\n"
 # Seconds, cores, memory, count. The last fits no shape.
-JOBS = ((10, 1, "1GB", 24), (20, 8, "8GB", 1), (10, 1, "500GB", 1))
+JOBS = ((10, 1, "1GB", 48), (20, 8, "8GB", 1), (10, 1, "500GB", 1))
 LONGEST_S = 150
 
 
@@ -42,7 +42,6 @@ def run_demo(say: Callable[[str], object], show: Callable[[Scene], object]) -> E
         config = lab.config(cycle="1s")
         config["drone"]["idle_exit"] = "5s"
         site = config["sites"]["hpc"]
-        site["limits"] = {"cores": 20}
         site["shapes"]["wide"] = {"cores": 8, "memory": "16GiB", "walltime": "1h", "price": 0.015}
         (path := lab.dir / "overlay.yaml").write_text(yaml.safe_dump(config))
         setup = load_setup(path)
@@ -55,9 +54,11 @@ async def _play(
 ) -> Ending:
     daemon = asyncio.create_task(Daemon(setup, fleet).run())
     try:
-        say("The pool has no machines. Overlay may start drones of 4 or 8 cores on Slurm, over SSH, up to 20 cores.")
-        say("condor_submit: 24 one-core jobs, one 8-core job, and one that asks for 500 GB of memory.")
-        clusters = [await asyncio.to_thread(lab.submit, JOB.format(*job)) for job in JOBS]
+        say("The pool has no machines. Overlay may start drones of 4 or 8 cores on Slurm, over SSH, up to 32 cores.")
+        say("condor_submit: 48 one-core jobs, one 8-core job, and one that asks for 500 GB of memory.")
+        cluster = await asyncio.to_thread(
+            lab.submit, "executable = /bin/sleep\n" + "".join(JOB.format(*j) for j in JOBS)
+        )
         began, total = time.monotonic(), sum(job[3] for job in JOBS)
         while True:
             queue = (await asyncio.to_thread(lab.run, "condor_q", "-af", "RemoteHost")).split()
@@ -72,8 +73,8 @@ async def _play(
             await asyncio.sleep(0.5)
         await fleet.flush()
         budget = (await queries.status(setup)).sites["hpc"].budget
-        misfit = await queries.explain_jobs(setup, None, clusters[-1], None)
-        return Ending(measure(lab.run, clusters, "lab."), budget.spent if budget else 0, misfit)
+        misfit = await queries.explain_jobs(setup, None, cluster, total - 1)
+        return Ending(measure(lab.run, [cluster], "lab."), budget.spent if budget else 0, misfit)
     finally:
         daemon.cancel()
         await asyncio.wait([daemon])

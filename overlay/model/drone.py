@@ -40,6 +40,7 @@ class Drone(Struct, frozen=True, kw_only=True):
     held_cores: int  # what counts against limits and budgets: a site may allocate more than was asked for
     price: float = 0.0
     walltime_s: int
+    idle_exit_s: int = 0
     requested_at: float
     reason: str = ""  # why it was launched
     job_class: str = ""  # the class that it was launched for, above all

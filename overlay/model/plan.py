@@ -4,6 +4,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from overlay.model.drone import Drone
+from overlay.model.site import Shape
+
 
 class Launch(Struct, frozen=True, kw_only=True):
     site: str
@@ -11,6 +14,24 @@ class Launch(Struct, frozen=True, kw_only=True):
     reason: str
     job_class: str = ""
     standing: bool = False
+    idle_exit_s: int | None = None  # instead of the shape's
+
+    def drone(self, name: str, shape: Shape, design: str, now: float) -> Drone:
+        return Drone(
+            name=name,
+            site=self.site,
+            shape=self.shape,
+            size=shape.size,
+            held_cores=shape.size.cores,
+            price=shape.price,
+            walltime_s=shape.walltime_s,
+            idle_exit_s=shape.walltime_s if self.standing else self.idle_exit_s or shape.idle_exit_s,
+            requested_at=now,
+            reason=self.reason,
+            job_class=self.job_class,
+            standing=self.standing,
+            design=design,
+        )
 
 
 class Retirement(Struct, frozen=True, kw_only=True):

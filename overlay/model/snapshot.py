@@ -45,10 +45,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
 
 def read_snapshot(file: BinaryIO) -> Snapshot:
+    name = getattr(file, "name", "-")
     if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
-        raise BadInput(f"{file.name}: larger than {MOST_BYTES // 2**20} MiB, which no snapshot is.")
+        raise BadInput(f"{name}: larger than {MOST_BYTES // 2**20} MiB, which no snapshot is.")
     try:
         # The standard parser takes every encoding in which JSON is saved, and says on which line it stopped.
         return msgspec.convert(json.loads(data), Snapshot)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise BadInput(f"{file.name}: not a snapshot: {error}. Save one with `overlay snapshot`.") from None
+        raise BadInput(f"{name}: not a snapshot: {error}. Save one with `overlay snapshot`.") from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overlay.config.design import Design
+from overlay.config.design import SIZES, Design
 from overlay.pool.messages import Offer
 
 # What every drone's HTCondor can do, which condor_submit asks for as a job's features require.
@@ -18,7 +18,6 @@ ABILITIES: dict[str, Any] = {
     "SlotType": "Partitionable",
     "SlotID": 1,
 }
-SIZES = {"cores": "cores", "memory": "memory_mb", "disk": "disk_mb", "gpus": "gpus"}
 
 
 def offer(design: Design, found: Mapping[str, Any]) -> Offer:

@@ -51,11 +51,15 @@ def _schedd_rights(ad: ClassAd) -> Iterator[Right]:
 def _be_superuser(ad: ClassAd) -> None:
     identity = ads.text(htcondor2.ping(ad, "WRITE"), "MyRemoteUserName")
     settings = htcondor2.RemoteParam(ad)
-    # A schedd without root also trusts the account that it runs as.
-    trusted = re.split(r"[,\s]+", f"{settings.get('QUEUE_SUPER_USERS', '')} {settings.get('USERNAME', '')}")
-    everyone = settings.get("QUEUE_ALL_USERS_TRUSTED", "").lower() == "true"
-    if not everyone and not {identity, identity.partition("@")[0]} & set(trusted):
+    names = {identity, identity.partition("@")[0]}
+    # A schedd without root trusts the account that it runs as.
+    if settings.get("USERNAME") in names - {"root"} or settings.get("QUEUE_ALL_USERS_TRUSTED", "").lower() == "true":
+        return
+    if not names & set(re.split(r"[,\s]+", settings.get("QUEUE_SUPER_USERS", ""))):
         raise PermissionError(f"{identity} is not in QUEUE_SUPER_USERS")
+    recorded = (ads.text(user, "User") for user in htcondor2.Schedd(ad).queryUserAds(projection=["User"]))
+    if identity not in recorded and not names & {"root", "condor"}:
+        raise PermissionError(f"the schedd has no user record of {identity}; see site-configs/htcondor/schedd.conf")
 
 
 def _order(collector: htcondor2.Collector) -> None:

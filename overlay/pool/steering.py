@@ -46,12 +46,11 @@ class Steering:
                 for cluster, jobs in groupby(due, key=lambda job_id: job_id[0]):
                     chosen = f"ClusterId == {cluster} && member(ProcId, {{{', '.join(str(proc) for _, proc in jobs)}}})"
                     # The expiry goes first: a route without one would hold for ever.
-                    if queue.schedd.edit(chosen, "OverlayRouteExpires", str(expires_at)):
-                        queue.schedd.edit(chosen, "OverlayRuntime", str(route.runtime_s))
+                    _edit(queue.schedd, chosen, OverlayRouteExpires=expires_at, OverlayRuntime=route.runtime_s)
             except htcondor2.HTCondorException as error:
                 self._refused_at[queue.name] = now
                 cause = f"cannot edit jobs at {queue.name} ({one_line(str(error))})"
-                yield f"{cause}, so {CANNOT_EDIT}. Make overlay's identity a queue superuser there"
+                yield f"{cause}, so {CANNOT_EDIT}. `overlay check --connect` names the missing right"
                 continue
             for job_id in due:
                 queue.waiting[job_id] = queue.waiting[job_id]._replace(
@@ -69,6 +68,16 @@ class Steering:
         self._ordered = due
         if due:
             post_orders(self._watcher.collector, sorted(due), ORDER_LIFETIME_S)
+
+
+def _edit(schedd: htcondor2.Schedd, constraint: str, **values: int) -> None:
+    try:
+        for name, value in values.items():
+            schedd.edit(constraint, name, str(value))
+    except htcondor2.HTCondorException:
+        # The error is the same for jobs that have just left the queue as for a missing right.
+        if schedd.query(constraint, ["ProcId"], limit=1):
+            raise
 
 
 def post_orders(collector: htcondor2.Collector, drones: Sequence[str], lifetime_s: int) -> None:

@@ -9,7 +9,7 @@ STEPS_S = (15, 30, *(60 * m for m in (1, 2, 5, 10, 15, 30)), *(3600 * h for h in
 
 def default_runtime(configured_s: int | None, longest_s: int) -> int:
     """What a job that declares nothing is assumed to need. Unless configured, it leaves the job somewhere to run."""
-    return configured_s or max(1, min(DEFAULT_RUNTIME_S, longest_s // 2))
+    return configured_s or max((s for s in STEPS_S if s <= min(DEFAULT_RUNTIME_S, longest_s / 2)), default=1)
 
 
 def needed_runtime(

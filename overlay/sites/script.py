@@ -11,7 +11,7 @@ from overlay.config.token import read_tokens
 from overlay.sites.backend import Refused
 
 
-def drone_script(name: str, design: Design, *, standing: bool, default_runtime_s: int) -> str:
+def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime_s: int) -> str:
     try:
         token = read_tokens(design.token_file) if design.token_file else ""
     except ValueError as error:
@@ -19,10 +19,10 @@ def drone_script(name: str, design: Design, *, standing: bool, default_runtime_s
     tarball = design.condor_tarball
     words = {
         "name": name,
-        "standing": "yes" if standing else "",
         "walltime": design.shape.walltime_s,
         "exit_margin": design.exit_margin_s,
-        "idle_exit": design.shape.idle_exit_s,
+        "idle_exit": idle_exit_s,
+        "ask_every": min(120, design.shape.idle_exit_s // 4 + 1),
         "boot_timeout": design.boot_timeout_s,
         "tarball_url": tarball.url if tarball else "",
         "tarball_sha256": tarball.sha256.lower() if tarball else "",
@@ -34,7 +34,7 @@ def drone_script(name: str, design: Design, *, standing: bool, default_runtime_s
         *(f"{key}={_folder(value)}" for key, value in folders.items()),
         "set_up() {",
         ":",
-        *(f"run_setup {shlex.quote(line)}" for line in design.setup),
+        *(f"run_setup {number} {shlex.quote(line)}" for number, line in enumerate(design.setup, 1)),
         "}",
         _printer("print_token", token),
         _printer("print_config", _condor_config(name, design, default_runtime_s)),

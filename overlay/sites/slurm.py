@@ -69,7 +69,8 @@ class Slurm:
         places: dict[Keys, dict[str, str]] = {("options",): self._config.options}
         places |= {("shapes", name, "options"): shape.options for name, shape in self._config.shapes.items()}
         for keys, options in places.items():
-            for option in options.keys() & OURS:
+            # sbatch takes any unambiguous start of an option's name.
+            for option in (option for option in options if any(own.startswith(option) for own in OURS)):
                 yield (*keys, option), "overlay sets this itself. Remove it, and use the shape's own keys"
 
     async def launch(self, drone: DroneSpec) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import asyncssh
@@ -30,7 +31,11 @@ class SshShell:
             try:
                 # Never tried again here: the command may be an sbatch that got through.
                 async with asyncio.timeout(self._timeout_s):
-                    done = await connection.run(shlex.join(words), input=stdin or "\n", errors="replace")
+                    process = await connection.create_process(shlex.join(words), errors="replace")
+                    with suppress(BrokenPipeError):  # a quick command is over before it can be given its input
+                        process.stdin.write(stdin)
+                        process.stdin.write_eof()
+                    done = await process.wait()
             except asyncssh.ChannelOpenError as error:
                 connection.abort()
                 raise Refused(f"ssh: no session: {error.reason}") from None

@@ -140,4 +140,5 @@ def _row(drone: Drone, log: str | None) -> dict[str, Any]:
 
 
 def _drone(row: sa.Row[*tuple[Any, ...]]) -> Drone:
-    return msgspec.convert({**row._mapping, "size": Resources(row.cores, row.memory_mb, row.disk_mb, row.gpus)}, Drone)
+    values = {str(key): value for key, value in row._mapping.items()}
+    return msgspec.convert(values | {"size": Resources(row.cores, row.memory_mb, row.disk_mb, row.gpus)}, Drone)

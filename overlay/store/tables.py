@@ -11,7 +11,7 @@ drones = Table(
     Column("name", String(128), primary_key=True),
     *(Column(name, String(64), nullable=False) for name in ("site", "shape", "state", "job_class", "design")),
     *(Column(name, BigInteger, nullable=False) for name in ("cores", "memory_mb", "disk_mb", "gpus")),
-    *(Column(name, BigInteger, nullable=False) for name in ("held_cores", "walltime_s")),
+    *(Column(name, BigInteger, nullable=False) for name in ("held_cores", "walltime_s", "idle_exit_s")),
     *(Column(name, Double, nullable=False) for name in ("price", "requested_at")),
     *(Column(name, Double) for name in ("submitted_at", "pending_at", "started_at", "joined_at", "ends_at")),
     *(Column(name, Double) for name in ("ended_at", "missing_since")),

@@ -10,7 +10,7 @@ down_revision = None
 
 DRONE_COLUMNS: tuple[tuple[sa.types.TypeEngine[Any], bool, str], ...] = (
     (sa.String(64), False, "site shape state job_class design"),
-    (sa.BigInteger(), False, "cores memory_mb disk_mb gpus held_cores walltime_s"),
+    (sa.BigInteger(), False, "cores memory_mb disk_mb gpus held_cores walltime_s idle_exit_s"),
     (sa.Double(), False, "price requested_at"),
     (sa.Double(), True, "submitted_at pending_at started_at joined_at ends_at ended_at missing_since"),
     (sa.Boolean(), False, "standing worked"),

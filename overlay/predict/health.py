@@ -6,13 +6,11 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from overlay.config.design import Design
+from overlay.config.design import SIZES, Design
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone
-from overlay.model.resources import ANY_DISK_MB
+from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.wording import counted, moment
-from overlay.pool.messages import DroneSlot
-from overlay.pool.offer import SIZES
 
 FORGET_AFTER_S = 86400
 
@@ -46,28 +44,27 @@ class Health(Struct):
         started_at = drone.started_at or 0
         if (last := self.failing.get(drone.design)) and started_at >= last.failed_at - 1:
             del self.failing[drone.design]
-        if drone.worked and (last := self.shunned.get(_pair(drone))) and started_at >= last.failed_at:
-            del self.shunned[_pair(drone)]
+        last = self.shunned.get(key := _pair(drone.design, drone.job_class))
+        if drone.worked and last and drone.requested_at > last.until:
+            del self.shunned[key]
 
-    def was_shunned(self, drone: Drone, now: float) -> Backoff | None:
-        """It served until idle and ran nothing, while the jobs that it was launched for went on waiting."""
-        last = self.shunned.get(_pair(drone))
+    def shun(self, drone: Drone, job_class: str, cause: str, now: float) -> bool:
+        """Jobs that should have taken this drone did not. Returns whether that began a pause in launching for them."""
+        last = self.shunned.get(key := _pair(drone.design, job_class))
         if last and drone.requested_at <= last.failed_at:
-            return None
-        cause = (
-            f"drone {drone.name} was launched for such jobs, and the negotiator gave it none. See `condor_q"
-            " -better-analyze`, quotas and concurrency limits, and that idle_exit outlasts a negotiation cycle"
-        )
-        self.shunned[_pair(drone)] = back_off(last, cause, now, first_s=300, longest_s=6 * 3600)
-        return self.shunned[_pair(drone)]
+            return False
+        self.shunned[key] = back_off(last, cause, now, first_s=300, longest_s=6 * 3600)
+        return True
 
     def shunning(self, digest: str, job_class: str, now: float) -> Backoff | None:
-        pause = self.shunned.get(f"{digest} {job_class}")
+        pause = self.shunned.get(_pair(digest, job_class))
         return pause if pause and now < pause.until else None
 
-    def compare(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> str | None:
+    def compare(
+        self, drone: Drone, size: Resources, facts: Mapping[str, Any], design: Design, now: float
+    ) -> str | None:
         """Take note of a drone that has just joined. Returns how it differs from its shape, if that is news."""
-        found = _differences(slot, design)
+        found = _differences(size, facts, design)
         last = self.differing.get(drone.design)
         if not found:
             self.differing.pop(drone.design, None)
@@ -100,8 +97,8 @@ class Health(Struct):
             found.append(self.pause(digest, now) or f"trying one drone at a time after: {pause.cause}")
         if difference := self.differing.get(digest):
             found.append(f"{difference.backoff.cause}. Correct the shape; until then, demand goes by what was found")
-        shunned = [pause for key, pause in self.shunned.items() if key.startswith(digest) and now < pause.until]
-        return found + [pause.cause for pause in shunned[:3]]
+        shunned = {pause.cause for key, pause in self.shunned.items() if key.startswith(digest) and now < pause.until}
+        return found + sorted(shunned)[:3]
 
     def try_again(self, now: float) -> None:
         self.failing = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.failing.items()}
@@ -114,19 +111,19 @@ class Health(Struct):
         self.differing = {key: found for key, found in self.differing.items() if found.backoff.until > old}
 
 
-def _pair(drone: Drone) -> str:
-    return f"{drone.design} {drone.job_class}"
+def _pair(digest: str, job_class: str) -> str:
+    return f"{digest} {job_class}"
 
 
-def _differences(slot: DroneSlot, design: Design) -> dict[str, Any]:
+def _differences(size: Resources, facts: Mapping[str, Any], design: Design) -> dict[str, Any]:
     # ClassAds compare text without regard to case.
     found = {
-        name: slot.facts.get(name)
+        name: facts.get(name)
         for name, declared in design.detected.items()
-        if slot.facts.get(name) != declared and str(slot.facts.get(name)).lower() != str(declared).lower()
+        if facts.get(name) != declared and str(facts.get(name)).lower() != str(declared).lower()
     }
     for key, name in SIZES.items():
-        has, declared = getattr(slot.size, name), getattr(design.shape.size, name)
+        has, declared = getattr(size, name), getattr(design.shape.size, name)
         if has < declared != ANY_DISK_MB:
             found[key] = has
     return found
