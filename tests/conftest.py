@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from overlay.lab.lab import Lab
+from tests.harness import Overlay
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -22,6 +23,12 @@ def lab(request) -> Iterator[Lab]:
     with Lab() as lab:
         request.node.stash.setdefault(LABS, []).append(lab)
         yield lab
+
+
+@pytest.fixture
+def overlay(lab) -> Iterator[Overlay]:
+    yield (overlay := Overlay(lab))
+    overlay.kill()
 
 
 @pytest.fixture

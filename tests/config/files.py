@@ -4,7 +4,7 @@ from pathlib import Path
 
 import asyncssh
 
-from overlay.daemon.setup import Setup, load_setup
+from overlay.setup import Setup, load_setup
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJleGFtcGxlIn0.bm90LWEtc2lnbmF0dXJl"

@@ -2,7 +2,7 @@ import pytest
 
 from overlay.config.schema import Series
 from overlay.config.token import read_tokens
-from overlay.daemon.setup import load_setup
+from overlay.setup import load_setup
 from tests.config.files import TOKEN, VALID, changed, loaded, save
 
 
@@ -51,6 +51,8 @@ def test_paths_are_relative_to_the_file(tmp_path, monkeypatch):
     assert setup.state_file == folder / "state.db"
     assert setup.config.drone.token_file == folder / "drone.token"
     assert setup.config.pool.token_file == folder / "overlay.token"
+    relative = changed("drone.token", "drone.token\n  condor_dir: condor/usr")
+    assert loaded(folder, relative).config.drone.condor_dir == str(folder / "condor/usr")
     assert str(loaded(folder, changed("///state", "////srv/state")).state_file) == "/srv/state.db"
     assert loaded(folder, changed("state:", "#")).state_file == tmp_path / ".local/state/overlay/test.db"
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from overlay.cli.main import main
 from overlay.config.reader import MOST_BYTES, MOST_PROBLEMS, ConfigError
-from overlay.daemon.setup import load_setup
+from overlay.setup import load_setup
 from tests.config.files import KEY, ROOT, TOKEN, VALID, changed, save
 
 
@@ -94,7 +94,6 @@ MISTAKES = {
     "no token": (changed("drone.token", "ssh/known_hosts"), 7, "holds no token"),
     "no key": (changed("ssh/id_ed25519", "drone.token"), 12, "Name a private key"),
     "folder as state": (changed("state.db", "ssh"), 2, "Add a file name"),
-    "relative condor_dir": (in_drone("condor_dir: condor"), 8, "on the worker"),
     "variable": (in_drone("scratch_dir: /scratch/$USER"), 8, "not expanded"),
     "tilde": (in_site("command_dir: ~/bin"), 13, "not expanded"),
     "case twins": (in_drone("condor_config: {Start: a, START: b}"), 8, "ignores letter case"),

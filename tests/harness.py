@@ -1,0 +1,125 @@
+"""The real `overlay` command against a lab."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import yaml
+from click.testing import CliRunner
+
+from overlay.cli.main import main
+from overlay.lab.waiting import wait_for
+
+
+class Overlay:
+    def __init__(self, lab):
+        self.lab = lab
+        self.config = lab.config(cycle="1s")
+        self.config["drone"]["idle_exit"] = "8s"
+        self.site = self.config["sites"]["hpc"]
+        self.shape = self.site["shapes"]["node"]
+        self.path = lab.dir / "overlay.yaml"
+        self.log_file = lab.log_dir / "overlay.log"
+        self.process = None
+
+    def save(self):
+        self.path.write_text(yaml.safe_dump(self.config))
+        return self.path
+
+    def start(self, **environment):
+        starts = self.log.count("is watching")
+        with self.log_file.open("a") as log:
+            command = [sys.executable, "-m", "overlay", "run", "-c", self.save()]
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
+        wait_for(lambda: self.log.count("is watching") > starts, "the daemon to start")
+
+    def stop(self, number=signal.SIGTERM):
+        if self.process:
+            self.process.send_signal(number)
+            return self.process.wait(60)
+        return None
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def reload(self):
+        reloads = self.log.count("reloaded")
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: self.log.count("reloaded") > reloads, "the reload")
+
+    @property
+    def log(self):
+        return self.log_file.read_text() if self.log_file.exists() else ""
+
+    def says(self, text, timeout_s=90):
+        wait_for(lambda: text in self.log, f"the daemon to log {text!r}", timeout_s)
+
+    def command(self, *words, status=0):
+        if not self.path.exists():
+            self.save()
+        # In this process, because starting Python for every look would starve the lab.
+        done = CliRunner().invoke(main, [*map(str, words), "-c", str(self.path)], catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return done.output if status else done.stdout
+
+    def json(self, *words):
+        return json.loads(self.command(*words, "--json"))
+
+    def drones(self, state=None):
+        return [drone for drone in self.json("status")["drones"] if state in (None, drone["state"])]
+
+    def slurm_jobs(self, states="all"):
+        return self.lab.run("squeue", "--noheader", f"--states={states}", "--format=%j").split()
+
+    def submit(self, lines="", *, seconds=1, count=1, schedd=None):
+        return self.lab.submit(f"executable = /bin/sleep\narguments = {seconds}\n{lines}\nqueue {count}", schedd)
+
+    def submit_gated(self, lines="", *, count=1):
+        """Jobs that run until `open_gate`, and note each start."""
+        work = self.lab.work_dir
+        script = work / "gated.sh"
+        script.write_text(f'#!/bin/sh\necho "$1" >>{work}/starts\nuntil [ -e {work}/gate ]; do sleep 0.3; done\n')
+        script.chmod(0o755)
+        return self.lab.submit(f"executable = {script}\narguments = $(Cluster).$(Process)\n{lines}\nqueue {count}")
+
+    def starts(self):
+        file = self.lab.work_dir / "starts"
+        return file.read_text().split() if file.exists() else []
+
+    def wait_for_starts(self, count):
+        wait_for(lambda: len(self.starts()) >= count, f"{count} jobs to start", 120)
+
+    def open_gate(self):
+        (self.lab.work_dir / "gate").touch()
+
+    def finished(self, cluster, count=1, timeout_s=150):
+        """The slot on which each job ran, once all have ended well and none was started twice."""
+
+        def history():
+            rows = self.lab.run("condor_history", str(cluster), "-af", "ExitCode", "NumJobStarts", "LastRemoteHost")
+            return len(rows.splitlines()) == count and [row.split() for row in rows.splitlines()]
+
+        rows = wait_for(history, f"the jobs of cluster {cluster} to end", timeout_s)
+        assert [row[:2] for row in rows] == [["0", "1"]] * count
+        return [row[2] for row in rows]
+
+    def wait_until_empty(self):
+        wait_for(lambda: not self.slurm_jobs("PD,R,CG") and not self.drones(), "all drones to go", 120)
+
+    def shim(self, command, body):
+        """Put a script in front of one of the site's commands. `real` runs the real one."""
+        path = self.lab.shim_dir / command
+        draft = path.with_suffix(".new")
+        draft.write_text(f'#!/bin/sh\nreal() {{ {self.lab.bin_dir}/{command} "$@"; }}\n{body}\n')
+        draft.chmod(0o755)
+        draft.rename(path)
+        return path
+
+    def wait_for_surveys(self, count):
+        """Let the daemon go round, for a test of something that it must not do."""
+        file = self.lab.work_dir / "surveys"
+        self.shim("squeue", f'echo >>{file}; real "$@"')
+        seen = len(file.read_text()) if file.exists() else 0
+        wait_for(lambda: file.exists() and len(file.read_text()) >= seen + count, f"{count} surveys")

@@ -1,0 +1,71 @@
+from msgspec.structs import replace
+
+from overlay.model.drone import State
+from overlay.policy.decide import decide
+from tests.builders import HOUR, NOW, a_drone, a_shape, a_site, a_snapshot, jobs, launched, retired
+
+SMALL_AND_WIDE = [a_shape(name="small"), a_shape(name="wide", cores=32, memory_mb=65536)]
+
+
+def test_the_shape_that_is_filled_best_wins():
+    assert launched(decide(a_snapshot([jobs(38)], [a_site(shapes=SMALL_AND_WIDE)]))) == [
+        "hpc/wide",
+        "hpc/small",
+        "hpc/small",
+    ]
+
+
+def test_a_dearer_small_drone_beats_a_cheap_one_that_would_stand_empty():
+    sites = [a_site("big", cores=64), a_site("small", price=0.05)]
+    assert launched(decide(a_snapshot([jobs(3)], sites))) == ["small/node"]
+
+
+def test_choosy_jobs_get_the_site_that_they_need():
+    sites = [a_site("a", limits={"drones": 1}), a_site("b", price=0.02)]
+    plan = decide(a_snapshot([jobs(4), jobs(4, shapes=("a/node",))], sites))
+    assert (launched(plan), plan.waits) == (["a/node", "b/node"], {})
+
+
+def test_age_outweighs_a_better_fill_when_only_one_drone_is_left():
+    sites = [a_site(shapes=SMALL_AND_WIDE, limits={"drones": 1})]
+    for waited_s, shape in [(0, "hpc/small"), (3 * HOUR, "hpc/wide")]:
+        waiting = [jobs(4, shapes=("hpc/small",)), jobs(cores=16, waited_s=waited_s)]
+        assert launched(decide(a_snapshot(waiting, sites))) == [shape]
+
+
+def test_small_drones_make_way_for_an_old_wide_job():
+    sites = [a_site(shapes=SMALL_AND_WIDE, limits={"cores": 40})]
+    drones = [a_drone(shape="small", used=used) for used in (4, 4, 1, 2)]
+    young = decide(a_snapshot([jobs(99, shapes=("hpc/small",)), jobs(cores=32)], sites, drones))
+    assert (set(launched(young)), retired(young)) == ({"hpc/small"}, set())
+    old = decide(a_snapshot([jobs(99, shapes=("hpc/small",)), jobs(cores=32, waited_s=HOUR)], sites, drones))
+    assert (launched(old), retired(old)) == ([], {drones[2].name, drones[3].name})
+
+
+def test_a_long_backlog_alone_drains_nothing():
+    drones = [a_drone(used=4), a_drone(used=4)]
+    assert not retired(decide(a_snapshot([jobs(99, waited_s=9 * HOUR)], [a_site(limits={"cores": 8})], drones)))
+
+
+def test_a_stuck_drone_is_backed_up_when_the_wait_costs_more_than_the_dearer_site():
+    sites = [a_site("slow"), a_site("dear", price=0.05)]
+
+    def plan(pending_s, *others):
+        stuck = a_drone(State.PENDING, site="slow", age_s=pending_s)
+        return decide(a_snapshot([jobs(4, waited_s=pending_s)], sites, [stuck, *others]))
+
+    assert launched(plan(400)) == []
+    assert (launched(plan(HOUR)), retired(plan(HOUR))) == (["dear/node"], set())
+    for age_s in (10, 1000):
+        both = plan(HOUR, a_drone(State.PENDING, site="dear", age_s=age_s))
+        assert (launched(both), retired(both)) == ([], set()), "both keep their places in the queues"
+    assert len(plan(HOUR, a_drone(site="dear")).cancels) == 1
+
+
+def test_a_drone_that_stays_nearly_empty_is_drained_if_others_have_room():
+    sparse, roomy = a_drone(used=1), a_drone(used=2)
+    first = decide(snapshot := a_snapshot(drones=[sparse, roomy]))
+    assert (retired(first), first.memory) == (set(), {sparse.name: NOW})
+    later = replace(snapshot, now=NOW + 600, memory=first.memory)
+    assert retired(decide(later)) == {sparse.name}
+    assert retired(decide(replace(later, drones=(sparse, a_drone(used=4))))) == set()
