@@ -11,10 +11,10 @@ import click
 import msgspec
 import yaml
 
-from overlay.daemon.setup import load_setup
 from overlay.lab.figures import measure
 from overlay.lab.lab import Lab
 from overlay.lab.waiting import wait_for
+from overlay.setup import load_setup
 
 QUIET_S = 15
 
