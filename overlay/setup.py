@@ -8,10 +8,11 @@ from msgspec import Struct
 from overlay.config.design import Design, designs
 from overlay.config.load import load, state_file
 from overlay.config.reader import Keys, Source, suggest
-from overlay.config.schema import Config, SiteConfig
+from overlay.config.schema import Config, PolicyConfig, SiteConfig
 from overlay.config.token import read_tokens
+from overlay.model.site import Budget, Limits, Shape, Site
 from overlay.model.snapshot import PolicySettings
-from overlay.policy.decide import POLICIES
+from overlay.policy.decide import POLICIES, open_policy
 from overlay.predict.runtime import default_runtime
 from overlay.sites.backend import Place
 from overlay.sites.registry import backends, open_backend
@@ -37,7 +38,13 @@ class Setup(Struct, frozen=True):
             wait_price=given.prices.wait,
             ageing_s=given.ageing_s,
             patience_s=given.patience_s,
+            options=given.options,
         )
+
+    def site(self, name: str, shapes: tuple[Shape, ...], budget: Budget | None, closed: str | None) -> Site:
+        config = self.config.sites[name]
+        limits = Limits(cores=config.limits.cores, drones=config.limits.drones, pending=config.limits.pending)
+        return Site(name=name, shapes=shapes, limits=limits, budget=budget, min_drones=config.min_drones, closed=closed)
 
     def place(self, site: str, config: SiteConfig) -> Place:
         return Place(instance=self.config.name, site=site, config=config, state_dir=self.state_file.parent)
@@ -48,14 +55,22 @@ def load_setup(path: Path, *, credentials: bool = True) -> Setup:
     source = Source(path)
     config = load(source, must_exist=credentials)
     setup = Setup(config, source, state_file(config, source), designs(config))
-    if config.policy.name not in POLICIES:
-        source.complain(
-            ("policy", "name"), f'unknown policy "{config.policy.name}". {suggest(config.policy.name, POLICIES)}'
-        )
+    for keys, message in _policy_problems(config.policy):
+        source.complain(("policy", *keys), message)
     for keys, message in (*_token_problems(config), *_site_problems(setup)) if credentials else ():
         source.complain(keys, message)
     source.raise_problems()
     return setup
+
+
+def _policy_problems(policy: PolicyConfig) -> Iterator[tuple[Keys, str]]:
+    if policy.name not in POLICIES:
+        yield ("name",), f'unknown policy "{policy.name}". {suggest(policy.name, POLICIES)}'
+    elif policy.options:
+        known = open_policy(policy.name).options
+        for option in policy.options.keys() - known.keys():
+            cure = suggest(option, known) if known else "It has none: remove it"
+            yield ("options", option), f"policy {policy.name} has no such option. {cure}"
 
 
 def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:

@@ -87,6 +87,8 @@ def _site(site: SiteConfig, keys: Keys) -> Problems:
             yield (*keys, "min_drones"), f"that takes {least} {limit}, but limits.{limit} is {most}. Change one of them"
     if site.pue < 1:
         yield (*keys, "pue"), "a PUE is total power over computing power. Give at least 1"
+    if site.twin.boot_failures > 1:
+        yield (*keys, "twin", "boot_failures"), "this is a share of the drones. Give a number from 0 to 1"
     if site.twin.speed == 0:
         yield (*keys, "twin", "speed"), "no job would ever end. Give more than 0"
 

@@ -107,6 +107,7 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     ageing_s: Duration = field(default=3600, name="ageing")
     patience_s: Duration = field(default=300, name="patience")
     prices: Prices = Prices()
+    options: dict[Identifier, Number] = field(default_factory=dict)
 
 
 class Tarball(Section, frozen=True, kw_only=True):
@@ -138,10 +139,18 @@ class Series(Section, frozen=True, kw_only=True):
     column: Line
 
 
+class Outages(Section, frozen=True, kw_only=True):
+    every_s: Duration = field(name="every")
+    lasting_s: Duration = field(name="lasting")
+
+
 class TwinConfig(Section, frozen=True, kw_only=True):
     speed: Number = 1.0
     boot_s: Duration = field(default=60, name="boot")
     queue_wait: Series | Duration | None = None
+    boot_failures: Number = 0.0
+    preempt_every_s: Duration | None = field(default=None, name="preempt_every")
+    outages: Outages | None = None
 
 
 class ShapeConfig(Section, frozen=True, kw_only=True):

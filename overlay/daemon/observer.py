@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -10,10 +9,9 @@ from overlay.config.budget import current_budget
 from overlay.config.design import Design
 from overlay.daemon.fleet import Fleet
 from overlay.model.drone import Drone, State
-from overlay.model.job import JobClass
 from overlay.model.lifecycle import Advertised
 from overlay.model.resources import NOTHING
-from overlay.model.site import Limits, Shape, Site, shape_key
+from overlay.model.site import Shape, Site, shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.policy.allowance import is_proven
 from overlay.pool.client import Pool, PoolError
@@ -61,7 +59,7 @@ class Observer:
             policy=setup.policy,
             sites=sites,
             drones=tuple(map(self._as_seen, self._fleet.live())),
-            jobs=tuple(self._without_shunned(job, digests, now) for job in self.view.jobs),
+            jobs=tuple(self._health.without_shunned(job, digests, now) for job in self.view.jobs),
             foreign=self.view.foreign,
             stale=self.view.stale,
             memory=self._fleet.notes.memory,
@@ -78,12 +76,7 @@ class Observer:
                 budget = replace(budget, spent=await self._fleet.spent(name, budget, now))
             shapes = tuple(self._shape(setup.designs[shape_key(name, shape)], now) for shape in config.shapes)
             closed = known.error if known and known.error else "not surveyed yet" if name in unreconciled else None
-            limits = Limits(cores=config.limits.cores, drones=config.limits.drones, pending=config.limits.pending)
-            sites.append(
-                Site(
-                    name=name, shapes=shapes, limits=limits, budget=budget, min_drones=config.min_drones, closed=closed
-                )
-            )
+            sites.append(setup.site(name, shapes, budget, closed))
         return tuple(sites)
 
     @property
@@ -96,9 +89,8 @@ class Observer:
         }
 
     def _shape(self, design: Design, now: float) -> Shape:
-        health, digest = self._health, design.digest
-        shape = offer(design, health.corrections(digest, now)).shape
-        return replace(shape, paused=health.pause(digest, now), probing=health.is_probing(digest, now))
+        shape = offer(design, self._health.corrections(design.digest, now)).shape
+        return self._health.marked(shape, design.digest, now)
 
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
         for drone in self._fleet.live():
@@ -137,8 +129,7 @@ class Observer:
         self._newly_joined.clear()
         waiting_since = {job.id: job.waiting_since for job in self.view.jobs if not job.stale}
         for drone in (*self._fleet.take_ended(), *filter(has_left, self._fleet.live())):
-            unused = not (drone.worked or drone.retiring or drone.standing)
-            if unused and waiting_since.get(drone.job_class, now) <= (drone.joined_at or 0):
+            if drone.was_passed_over(waiting_since.get(drone.job_class)):
                 cause = (
                     f"drone {drone.name} was launched for waiting jobs, and the negotiator gave it none. See `condor_q"
                     " -better-analyze`, quotas and concurrency limits, and that idle_exit outlasts a negotiation cycle"
@@ -152,10 +143,3 @@ class Observer:
         if (slot := self.view.slots.get(drone.name)) is None or drone.state not in (State.SERVING, State.DRAINING):
             return replace(drone, used=used)
         return replace(drone, kind=slot.kind, size=slot.size, used=used)
-
-    def _without_shunned(self, job: JobClass, digests: Mapping[str, str], now: float) -> JobClass:
-        if not digests:
-            return job
-        return replace(
-            job, shapes=tuple(k for k in job.shapes if not self._health.shunning(digests.get(k, ""), job.id, now))
-        )

@@ -78,6 +78,11 @@ class Drone(Struct, frozen=True, kw_only=True):
             return self.joined_at is None
         return self.outcome in (Outcome.FAILED, Outcome.REFUSED)
 
+    def was_passed_over(self, waiting_since: float | None) -> bool:
+        """It ran nothing, although the jobs that it was launched for, waiting since then, were there all along."""
+        unused = not (self.worked or self.retiring or self.standing)
+        return unused and waiting_since is not None and self.joined_at is not None and waiting_since <= self.joined_at
+
     def held_s(self, since: float, now: float) -> float:
         """The time that its site has charged for since then."""
         if self.started_at is None:

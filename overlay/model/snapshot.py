@@ -29,6 +29,7 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     wait_price: float = 0.02  # per core-hour waited
     ageing_s: Annotated[int, Meta(gt=0)] = 3600  # a job that has waited this long counts double
     patience_s: int = 300  # a drone that is pending for longer may be backed up by one elsewhere
+    options: dict[str, float] = field(default_factory=dict)  # the policy's own
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

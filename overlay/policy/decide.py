@@ -1,21 +1,40 @@
 """The one way in which drivers run a policy."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Mapping
+from functools import cache
+from pkgutil import resolve_name
+from typing import ClassVar, Protocol
 
 from overlay.model.plan import Plan
 from overlay.model.snapshot import Snapshot
 from overlay.policy.guard import enforce
-from overlay.policy.overlay import OverlayPolicy
-from overlay.policy.threshold import ThresholdPolicy
 
 
 class Policy(Protocol):
+    """Keeps no state: what it must remember goes into the plan's memory."""
+
+    options: ClassVar[Mapping[str, float]]  # with their defaults
+
     def plan(self, snapshot: Snapshot) -> Plan: ...
 
 
-POLICIES: dict[str, Callable[[], Policy]] = {"overlay": OverlayPolicy, "threshold": ThresholdPolicy}
+# Each is imported when it is first used.
+POLICIES = {
+    "overlay": "overlay.policy.overlay:OverlayPolicy",
+    "threshold": "overlay.policy.threshold:ThresholdPolicy",
+    "cobald": "overlay.policy.rivals.cobald:CobaldPolicy",
+    "glidein": "overlay.policy.rivals.glidein:GlideinPolicy",
+    "static": "overlay.policy.rivals.static:StaticPolicy",
+    "greedy": "overlay.policy.rivals.greedy:GreedyPolicy",
+    "round-robin": "overlay.policy.rivals.round_robin:RoundRobinPolicy",
+}
+
+
+@cache
+def open_policy(name: str) -> Policy:
+    policy: Policy = resolve_name(POLICIES[name])()
+    return policy
 
 
 def decide(snapshot: Snapshot) -> Plan:
-    return enforce(snapshot, POLICIES[snapshot.policy.name]().plan(snapshot))
+    return enforce(snapshot, open_policy(snapshot.policy.name).plan(snapshot))

@@ -1,6 +1,8 @@
 """The default policy: one packing pass, the best utility per cost first."""
 
 import heapq
+from collections.abc import Mapping
+from typing import ClassVar
 
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.job import JobClass
@@ -8,8 +10,7 @@ from overlay.model.plan import Plan
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import span
-from overlay.policy.allowance import Allowance
-from overlay.policy.guard import cheapest_to_lose
+from overlay.policy.common import begin_plan
 from overlay.policy.packing import Load, Packing, Room, cores_of, describe, fill, fits
 
 # What a free core-hour is taken to cost, so that among free shapes the one that is filled best still wins.
@@ -19,10 +20,11 @@ SPARSE_FOR_S = 600
 
 
 class OverlayPolicy:
+    options: ClassVar[Mapping[str, float]] = {}
+
     def plan(self, snapshot: Snapshot) -> Plan:
-        packing = Packing(snapshot)
+        packing = begin_plan(snapshot)
         queue_waits = _queue_waits(packing)
-        _make_way_for_the_oldest(packing)
         _launch_best_first(packing, queue_waits)
         _back_up_slow_drones(packing, queue_waits)
         packing.cancel_unneeded()
@@ -53,7 +55,7 @@ def _utility(packing: Packing, load: Load) -> float:
 
 def _launch_best_first(packing: Packing, queue_waits: dict[str, float]) -> None:
     def offer(shape: Shape) -> tuple[float, int, int, str, Load] | None:
-        if packing.refusal(shape) or not (load := packing.fill(shape)):
+        if not packing.takers(shape) or packing.refusal(shape) or not (load := packing.fill(shape)):
             return None
         utility = _utility(packing, load)
         waiting = packing.snapshot.policy.wait_price * utility * queue_waits.get(shape.key, 0)
@@ -71,40 +73,6 @@ def _launch_best_first(packing: Packing, queue_waits: dict[str, float]) -> None:
         if not offers or made[:4] <= offers[0][:4]:
             packing.launch(shape, made[4], describe(made[4], shape, packing.now))
         heapq.heappush(offers, made)
-
-
-def _make_way_for_the_oldest(packing: Packing) -> None:
-    """Keep a stream of small drones from holding a site's limit for ever against a job that needs another shape."""
-    for job in packing.jobs:
-        if packing.urgency(job) < 2:
-            return
-        shapes = packing.shapes_for(job) if packing.waiting[job.id] and not job.stale else []
-        if not shapes or any(not packing.refusal(shape) for shape in shapes):
-            continue
-        keys = {shape.key for shape in shapes}
-        if any(drone.shape_key in keys and not drone.retiring for drone in packing.snapshot.drones):
-            return  # It has drones of its own and waits its turn there; younger jobs have no better claim.
-        if any(_make_way(packing, job, shape) for shape in sorted(shapes, key=lambda shape: shape.price)):
-            return
-
-
-def _make_way(packing: Packing, job: JobClass, shape: Shape) -> bool:
-    site = packing.allowances[shape.site].site
-    if site.closed or shape.paused or not packing.allowances[site.name].lack_of_room(shape):
-        return False
-    staying = [drone for drone in packing.snapshot.drones if drone.site == site.name and not drone.retiring]
-    later = Allowance(site, staying, packing.now)
-    going = []
-    for drone in sorted(staying, key=cheapest_to_lose):
-        if later.lack_of_room(shape) and not drone.standing:
-            later.release(drone)
-            going.append(drone.name)
-    if later.lack_of_room(shape) or later.lack_of_budget(shape):
-        return False
-    reason = f"making way for a {job.need.cores}-core job that has waited {span(packing.now - job.waiting_since)}"
-    packing.held[site.name] = reason
-    packing.retirements |= dict.fromkeys(going, reason)
-    return True
 
 
 def _back_up_slow_drones(packing: Packing, queue_waits: dict[str, float]) -> None:

@@ -1,6 +1,7 @@
 """The bookkeeping of a plan: waiting jobs are laid onto free room, then drones on their way, then new drones."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from overlay.model.drone import NOT_STARTED, Drone, State
 from overlay.model.job import JobClass
@@ -9,7 +10,7 @@ from overlay.model.resources import Resources
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, span
-from overlay.policy.allowance import allowances
+from overlay.policy.allowance import Allowance, allowances
 
 # A drone that has been booting for this long is not waited for. It gives up by itself, so it is not killed.
 BOOT_PATIENCE_S = 900
@@ -43,11 +44,12 @@ class Room:
 class Packing:
     """A plan in the making. On creation, all existing room is filled; a policy then adds launches and retirements."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, idle_exit_s: int | None = None) -> None:
         self.snapshot = snapshot
+        self.idle_exit_s = idle_exit_s
+        self.sites = {site.name: site for site in snapshot.sites}
         self.now = snapshot.now
         self.shapes = {shape.key: shape for site in snapshot.sites for shape in site.shapes}
-        self.allowances = allowances(snapshot)
         self.jobs = sorted(snapshot.jobs, key=self._turn)
         self.waiting = {job.id: job.count for job in self.jobs}  # not provided for yet
         self.serving: list[Room] = []
@@ -61,7 +63,10 @@ class Packing:
                 if (shape := self.shapes.get(key)) and not job.stale and fits(job, shape):
                     self._takers[key].append(job)
         self._lay_on_existing_room()
-        self._keep_standing_drones()
+
+    @cached_property
+    def allowances(self) -> dict[str, Allowance]:
+        return allowances(self.snapshot)
 
     def urgency(self, job: JobClass) -> float:
         return 1 + max(0.0, self.now - job.waiting_since) / self.snapshot.policy.ageing_s
@@ -77,17 +82,29 @@ class Packing:
     def refusal(self, shape: Shape) -> str | None:
         return self.allowances[shape.site].refusal(shape) or self.held.get(shape.site)
 
-    def fill(self, shape: Shape) -> Load:
+    def fill(self, shape: Shape, first: JobClass | None = None) -> Load:
         """The jobs that a new drone of this shape would take."""
-        return fill(shape, ((job, self.waiting[job.id]) for job in self._takers[shape.key]))
+        jobs = self._takers[shape.key]
+        if first:
+            jobs = [first, *(job for job in jobs if job is not first)]
+        return fill(shape, ((job, self.waiting[job.id]) for job in jobs))
 
-    def launch(self, shape: Shape, load: Load, reason: str, *, standing: bool = False) -> None:
+    def launch(
+        self, shape: Shape, load: Load, reason: str, *, standing: bool = False, idle_exit_s: int | None = None
+    ) -> None:
         for job, count in load:
             self.waiting[job.id] = max(0, self.waiting[job.id] - count)
         self.allowances[shape.site].take(shape)
         job_class = load[0][0].id if load else ""
         self.launches.append(
-            Launch(site=shape.site, shape=shape.name, reason=reason, job_class=job_class, standing=standing)
+            Launch(
+                site=shape.site,
+                shape=shape.name,
+                reason=reason,
+                job_class=job_class,
+                standing=standing,
+                idle_exit_s=idle_exit_s or self.idle_exit_s,
+            )
         )
 
     def cancel_unneeded(self) -> None:
@@ -123,7 +140,9 @@ class Packing:
             room = Room(slot.free, float("inf"), most_jobs=slot.free.cores if slot.partitionable else 1)
             present.setdefault(slot.kind, []).append(room)
         for drone in self.snapshot.drones:
-            if drone.retiring or (shape := self.shapes.get(drone.shape_key)) is None:
+            if drone.used.cores >= drone.size.cores or drone.retiring:
+                continue
+            if (shape := self.shapes.get(drone.shape_key)) is None:
                 continue
             if drone.state is State.SERVING and drone.kind is not None:
                 ends_at = drone.ends_at or (drone.started_at or self.now) + shape.usable_s
@@ -149,7 +168,7 @@ class Packing:
         if drone.state is State.BOOTING:
             return drone.held_s(0, self.now) < BOOT_PATIENCE_S
         # One that is stuck at a site which has fallen silent must not keep jobs from the other sites.
-        silent = self.allowances[drone.site].site.closed is not None
+        silent = self.sites[drone.site].closed is not None
         overdue = self.now - drone.requested_at > self.snapshot.policy.patience_s
         return drone.state in NOT_STARTED and not (silent and overdue)
 
@@ -160,26 +179,6 @@ class Packing:
                 break
             left -= room.take(job, left)
         self.waiting[job.id] = left
-
-    def _keep_standing_drones(self) -> None:
-        standing: dict[str, list[Drone]] = {}
-        for drone in self.snapshot.drones:
-            if not drone.standing or drone.retiring or (shape := self.shapes.get(drone.shape_key)) is None:
-                continue
-            if drone.ends_at and not drone.used.cores and drone.ends_at - self.now < shape.usable_s / 4:
-                self.retirements[drone.name] = "it is idle and too near its end to stand ready"
-            else:
-                standing.setdefault(drone.site, []).append(drone)
-        for site in self.snapshot.sites:
-            kept = sorted(standing.get(site.name, ()), key=lambda drone: (-drone.used.cores, drone.requested_at))
-            for drone in kept[site.min_drones :]:
-                self.retirements[drone.name] = f"the site keeps only {counted(site.min_drones, 'drone')} standing"
-            for _ in range(site.min_drones - len(kept)):
-                if not (shapes := [shape for shape in site.shapes if not self.refusal(shape)]):
-                    break
-                shape = min(shapes, key=lambda shape: (shape.size.cores * shape.price, shape.size.cores))
-                reason = f"the site keeps {counted(site.min_drones, 'drone')} standing"
-                self.launch(shape, self.fill(shape), reason, standing=True)
 
     def _why_waiting(self, job: JobClass, otherwise: str) -> str:
         if job.stale:

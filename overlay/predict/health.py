@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from overlay.config.design import SIZES, Design
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone
+from overlay.model.job import JobClass
 from overlay.model.resources import ANY_DISK_MB, Resources
+from overlay.model.site import Shape
 from overlay.model.wording import counted, moment
 
 FORGET_AFTER_S = 86400
@@ -90,6 +92,15 @@ class Health(Struct):
 
     def is_probing(self, digest: str, now: float) -> bool:
         return digest in self.failing or (digest in self.differing and not self.corrections(digest, now))
+
+    def marked(self, shape: Shape, digest: str, now: float) -> Shape:
+        return replace(shape, paused=self.pause(digest, now), probing=self.is_probing(digest, now))
+
+    def without_shunned(self, job: JobClass, digests: Mapping[str, str], now: float) -> JobClass:
+        """`digests` is by shape key."""
+        if not self.shunned:
+            return job
+        return replace(job, shapes=tuple(k for k in job.shapes if not self.shunning(digests.get(k, ""), job.id, now)))
 
     def warnings(self, digest: str, now: float) -> list[str]:
         found = []

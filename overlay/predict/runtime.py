@@ -21,12 +21,14 @@ def needed_runtime(
     the most that a drone which matches it offers.
     """
     need_s = declared_s or default_s
-    if restarts >= 2 and ran_s > longest_s >= need_s:
+    # Asking for every last second would shut a job out of a drone that is a little slow to boot.
+    most_s = longest_s - min(longest_s // 10, 600)
+    if restarts >= 2 and ran_s >= most_s and longest_s >= need_s:
         # No drone is long enough. One long run proves nothing: a lost worker adds its lease to the time.
         return 2 * longest_s, "restarted"
     wanted_s = routed_s
     if ran_s > (declared_s or default_s / 2):
         wanted_s = max(wanted_s, next((step for step in STEPS_S if step >= 2 * ran_s), 2 * ran_s))
-    if routed_s or min(wanted_s, longest_s) > need_s:
-        return max(need_s, min(wanted_s, longest_s)), "restarted"
+    if routed_s or min(wanted_s, most_s) > need_s:
+        return max(need_s, min(wanted_s, most_s)), "restarted"
     return need_s, "declared" if declared_s else "assumed"

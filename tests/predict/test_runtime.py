@@ -15,9 +15,9 @@ PLAIN = {"declared_s": None, "default_s": 1800, "ran_s": 0, "restarts": 0, "rout
         ({"declared_s": 7200, "ran_s": 7000, "restarts": 1}, (7200, "declared")),
         ({"declared_s": 600, "ran_s": 3500, "restarts": 1}, (7200, "restarted")),
         ({"ran_s": 60, "restarts": 2, "routed_s": 7200}, (7200, "restarted")),
-        ({"ran_s": 86300, "restarts": 1}, (86250, "restarted")),
+        ({"ran_s": 86300, "restarts": 1}, (85650, "restarted")),
         ({"ran_s": 86300, "restarts": 2, "routed_s": 86250}, (172500, "restarted")),
-        ({"routed_s": 86250, "longest_s": 3450}, (3450, "restarted")),
+        ({"routed_s": 86250, "longest_s": 3450}, (3105, "restarted")),
         ({"declared_s": 10**6, "ran_s": 90000, "restarts": 3}, (10**6, "declared")),
     ],
 )

@@ -1,0 +1,42 @@
+"""A fixed fleet: a share of the federation's cores, at the cheapest sites, whatever the queue holds."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import ClassVar
+
+from overlay.model.plan import Plan
+from overlay.model.site import Site
+from overlay.model.snapshot import Snapshot
+from overlay.policy.common import begin_plan, is_worn, launch_for_the_starved, options_of
+
+
+class StaticPolicy:
+    options: ClassVar[Mapping[str, float]] = {"share": 0.5}
+
+    def plan(self, snapshot: Snapshot) -> Plan:
+        packing = begin_plan(snapshot)
+        launch_for_the_starved(packing)
+        fleet: Counter[str] = Counter()
+        for drone in snapshot.drones:
+            if drone.retiring or (shape := packing.shapes.get(drone.shape_key)) is None:
+                continue
+            if drone.idle_exit_s >= drone.walltime_s and is_worn(drone, shape, snapshot.now):
+                packing.retirements[drone.name] = "it is idle and too near its end"
+            elif drone.idle_exit_s >= drone.walltime_s:
+                fleet[drone.site] += drone.held_cores
+        left = options_of(snapshot, self.options)["share"] * sum(map(_capacity, snapshot.sites))
+        for site in sorted(snapshot.sites, key=lambda site: min(shape.price for shape in site.shapes)):
+            shape = min(site.shapes, key=lambda shape: (shape.price, -shape.size.cores))
+            count = int(min(left, _capacity(site)) // shape.size.cores)
+            left -= count * shape.size.cores
+            for _ in range(count - fleet[site.name] // shape.size.cores):
+                if packing.refusal(shape):
+                    break
+                packing.launch(shape, [], f"the fixed fleet has {count} drones there", idle_exit_s=shape.walltime_s)
+        return packing.plan(otherwise="the fleet is fixed")
+
+
+def _capacity(site: Site) -> int:
+    """A site without limits has no size to take a share of."""
+    by_drones = None if site.limits.drones is None else site.limits.drones * max(s.size.cores for s in site.shapes)
+    return min((most for most in (site.limits.cores, by_drones) if most is not None), default=0)

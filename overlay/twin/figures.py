@@ -1,0 +1,151 @@
+"""What a run cost and how it served its jobs."""
+
+from collections import defaultdict
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from overlay.twin.records import Run
+
+Column = NDArray[np.float64]
+
+
+class SiteFigures(Struct, frozen=True, kw_only=True):
+    drones: int
+    core_hours: float  # allocated
+    useful_core_hours: float  # of attempts that finished
+    killed_core_hours: float
+    money: float
+    energy_kwh: float
+    carbon_kg: float
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    bill: float  # money + carbon_cost + wait_cost
+    money: float
+    carbon_cost: float
+    wait_cost: float
+    carbon_kg: float
+    energy_kwh: float
+    efficiency: float
+    killed_share: float  # core-hours of killed attempts over those of finished ones
+    killed_jobs_share: float
+    wait_mean_s: float
+    wait_p95_s: float
+    wait_max_s: float
+    late_share: float
+    makespan_s: float  # from the first submission to the last job's end
+    jobs_done: int
+    jobs_unfinished: int
+    drones: int
+    drones_unused: int
+    futile_share: float  # of the drones requested: those that were cancelled or ran no job
+    core_hours: dict[str, float]
+    sites: dict[str, SiteFigures]
+    workflow_median_s: float | None = None
+    workflow_p95_s: float | None = None
+
+
+def waits(run: Run) -> tuple[NDArray[np.intp], Column]:
+    """The jobs that finished, by index in the trace, and how long after becoming ready their last attempt started."""
+    done = [attempt for attempt in run.attempts if attempt.outcome == "done"]
+    waited = [attempt.start - (run.ready_s[attempt.job] or 0.0) for attempt in done]
+    return np.array([attempt.job for attempt in done], dtype=np.intp), np.array(waited, dtype=np.float64)
+
+
+def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = None) -> Figures:
+    """`max_delay_s` is the wait that every job allows: up to it, waiting costs nothing, and beyond it a job is late."""
+    prices, jobs = run.world.setup.config.policy.prices, run.trace.jobs
+    sites = _sites(run)
+    done, waited = waits(run)
+    cores = np.array([jobs[index].cores for index in done.tolist()], dtype=np.float64)
+    money, carbon_kg, useful = (
+        sum(getattr(s, name) for s in sites.values()) for name in ("money", "carbon_kg", "useful_core_hours")
+    )
+    carbon_cost = carbon_kg * (prices.carbon if carbon_price is None else carbon_price)
+    wait_cost = prices.wait * float(cores @ np.maximum(waited - max_delay_s, 0)) / 3600
+    took, critical = _workflows(run)
+    late = took > critical + max_delay_s if len(took) else waited > max_delay_s
+    used = len({attempt.drone for attempt in run.attempts})
+    waited = waited if len(waited) else np.zeros(1)
+    return Figures(
+        bill=money + carbon_cost + wait_cost,
+        money=money,
+        carbon_cost=carbon_cost,
+        wait_cost=wait_cost,
+        carbon_kg=carbon_kg,
+        energy_kwh=sum(site.energy_kwh for site in sites.values()),
+        efficiency=_share(useful, sum(site.core_hours for site in sites.values())),
+        killed_share=_share(sum(site.killed_core_hours for site in sites.values()), useful),
+        killed_jobs_share=_share(len({a.job for a in run.attempts if a.outcome == "killed"}), len(jobs)),
+        wait_mean_s=float(waited.mean()),
+        wait_p95_s=float(np.percentile(waited, 95)),
+        wait_max_s=float(waited.max()),
+        late_share=_share(int(late.sum()), len(late)) if max_delay_s else 0.0,
+        makespan_s=max(attempt.end for attempt in run.attempts) - jobs[0].submit_s if run.attempts else 0.0,
+        jobs_done=len(done),
+        jobs_unfinished=len(jobs) - len(done),
+        drones=len(run.drones),
+        drones_unused=sum(drone.started is not None for drone in run.drones) - used,
+        futile_share=_share(len(run.drones) - used, len(run.drones)),
+        core_hours={name: site.core_hours for name, site in sites.items()},
+        sites=sites,
+        workflow_median_s=float(np.median(took)) if len(took) else None,
+        workflow_p95_s=float(np.percentile(took, 95)) if len(took) else None,
+    )
+
+
+def _sites(run: Run) -> dict[str, SiteFigures]:
+    spans: dict[tuple[str, str, str], list[tuple[float, float, int]]] = defaultdict(list)
+    shapes = {drone.drone: (drone.site, drone.shape) for drone in run.drones}
+    for drone in run.drones:
+        if drone.started is not None:
+            cores = run.world.sites[drone.site].config.shapes[drone.shape].cores
+            spans[drone.site, drone.shape, "held"].append((drone.started, drone.ended, cores))
+    for attempt in run.attempts:
+        spans[*shapes[attempt.drone], attempt.outcome].append(
+            (attempt.start, attempt.end, run.trace.jobs[attempt.job].cores)
+        )
+    sites = {}
+    for name, site in run.world.sites.items():
+        hours = dict.fromkeys(("held", "done", "killed"), 0.0)
+        money = watt_hours = grams = 0.0
+        for (_, shape_name, use), rows in (item for item in spans.items() if item[0][0] == name):
+            shape, (start, end, held) = site.config.shapes[shape_name], np.array(rows, dtype=np.float64).T
+            core_hours = float(held @ (end - start)) / 3600
+            hours[use] += core_hours
+            money += core_hours * shape.price * (use == "held")
+            if shape.watts:
+                watts = site.config.pue * (shape.watts.idle if use == "held" else shape.watts.busy - shape.watts.idle)
+                watt_hours += watts * core_hours
+                grams += (
+                    watts * float(held @ site.carbon.integral(run.trace.epoch + start, run.trace.epoch + end)) / 3.6e6
+                )
+        sites[name] = SiteFigures(
+            drones=sum(drone.site == name for drone in run.drones),
+            core_hours=hours["held"],
+            useful_core_hours=hours["done"],
+            killed_core_hours=hours["killed"],
+            money=money,
+            energy_kwh=watt_hours / 1000,
+            carbon_kg=grams / 1000,
+        )
+    return sites
+
+
+def _workflows(run: Run) -> tuple[Column, Column]:
+    """For each workflow: the time from its submission to its last job's end, and its critical path at speed 1."""
+    path: dict[str, float] = {}
+    took: dict[str, float] = defaultdict(float)
+    critical: dict[str, float] = defaultdict(float)
+    for attempt in run.attempts:  # in order of ending, so parents come first
+        if attempt.outcome == "done" and (job := run.trace.jobs[attempt.job]).workflow:
+            path[job.id] = job.runtime_s + max((path.get(parent, 0.0) for parent in job.parents), default=0.0)
+            critical[job.workflow] = max(critical[job.workflow], path[job.id])
+            took[job.workflow] = max(took[job.workflow], attempt.end - job.submit_s)
+    return np.array(list(took.values())), np.array(list(critical.values()))
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0

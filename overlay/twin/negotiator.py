@@ -1,0 +1,50 @@
+"""HTCondor's negotiator as a default pool runs it, under the START expression that real drones carry."""
+
+from bisect import insort
+from collections.abc import Iterable, Iterator, Mapping
+from heapq import heapify, heappop, heappush
+
+from overlay.twin.pilot import Pilot
+from overlay.twin.queue import Line
+
+
+def negotiate(
+    lines: Iterable[Line], pilots: Iterable[Pilot], running_cores: Mapping[str, int], now: float
+) -> Iterator[tuple[Line, Pilot]]:
+    """Yields matches. The caller starts the line's first job on the pilot before asking for the next.
+
+    The owner who holds the fewest cores goes next, with their earliest job that matches anything, and gets the drone
+    with the fewest free cores.
+    """
+    if not (hosts := sorted((pilot for pilot in pilots if pilot.accepting and pilot.free.cores), key=_fullness)):
+        return
+    widest, longest_s = hosts[-1].free.cores, max(pilot.ends_s for pilot in hosts) - now
+    by_owner: dict[str, list[tuple[int, Line]]] = {}
+    for line in lines:
+        if line.view.need.cores <= widest and line.asks_s <= longest_s:
+            heappush(by_owner.setdefault(line.view.owner, []), (line.jobs[0][0], line))
+    turns = [(running_cores.get(owner, 0), own[0][0], owner) for owner, own in by_owner.items()]
+    heapify(turns)
+    while turns and hosts:
+        own = by_owner[owner := heappop(turns)[2]]
+        line = heappop(own)[1]
+        need, ends_s = line.view.need, now + line.asks_s
+        for place, pilot in enumerate(hosts):
+            if (
+                pilot.free.cores >= need.cores
+                and ends_s <= pilot.ends_s
+                and pilot.key in line.shapes
+                and pilot.free.holds(need)
+            ):
+                yield line, hosts.pop(place)
+                if pilot.free.cores:
+                    insort(hosts, pilot, key=_fullness)
+                if line.jobs:
+                    heappush(own, (line.jobs[0][0], line))
+                break
+        if own:
+            heappush(turns, (running_cores.get(owner, 0), own[0][0], owner))
+
+
+def _fullness(pilot: Pilot) -> tuple[int, int, int]:
+    return pilot.free.cores, pilot.free.memory_mb, pilot.serial

@@ -1,0 +1,213 @@
+"""The simulated schedd: jobs arrive, wait for their parents, and stand in classes as the pool would show them."""
+
+from collections import Counter, deque
+from collections.abc import Mapping
+from heapq import heappop, heappush
+
+from msgspec.structs import replace
+
+from overlay.model.job import JobClass, RuntimeBasis
+from overlay.model.plan import Route
+from overlay.model.resources import Resources
+from overlay.predict.runtime import needed_runtime
+from overlay.twin.traces.trace import Trace, TraceJob
+from overlay.twin.world import World
+
+LEAST_MEMORY_MB = 128  # as in drones/startd.conf
+ROUTE_LASTS_S = 2250  # on average, once it is no longer renewed
+
+
+class Line:
+    """Alike waiting jobs, the oldest first."""
+
+    __slots__ = ("asks_s", "jobs", "key", "shapes", "view")
+
+    def __init__(self, key: tuple[object, ...], view: JobClass, asks_s: float) -> None:
+        self.key = key
+        self.view = view  # all but `count` and `waiting_since` is current
+        self.shapes = frozenset(view.kinds)
+        self.asks_s = asks_s  # the run time that a drone's START reads from the jobs
+        self.jobs: deque[tuple[int, float]] = deque()  # index in the trace, and since when
+
+
+class Queue:
+    def __init__(
+        self, world: World, trace: Trace, only_shapes: Mapping[str, tuple[str, ...]], slo_s: float | None
+    ) -> None:
+        """With `slo_s`, an owner submits nothing while one of their jobs has waited for longer than that."""
+        self.lines: dict[tuple[object, ...], Line] = {}
+        self.ready_s: list[float | None] = [None] * len(trace.jobs)
+        self.unfinished: Counter[str] = Counter()
+        self.settled = 0  # done, or given up
+        self._world, self._trace, self._only_shapes, self._slo_s = world, trace, only_shapes, slo_s
+        self._default_runtime_s = world.setup.default_runtime_s
+        self._fits: dict[tuple[object, ...], tuple[tuple[str, ...], int, float]] = {}
+        self._class_ids: dict[tuple[object, ...], str] = {}
+        self._arrived = 0
+        self._held_back: dict[str, deque[int]] = {}
+        self._lag_s: dict[str, float] = {}
+        self._due: list[tuple[float, int]] = []
+        self._starts: Counter[int] = Counter()
+        self._routed: dict[int, int] = {}
+        self._blockers = {n: len(set(job.parents)) + 1 for n, job in enumerate(trace.jobs) if job.parents}
+        self._children: dict[str, list[int]] = {}
+        for child in self._blockers:
+            for parent in set(trace.jobs[child].parents):
+                self._children.setdefault(parent, []).append(child)
+
+    @property
+    def all_submitted(self) -> bool:
+        return self._arrived == len(self._trace.jobs) and not self._held_back
+
+    def skip(self, count: int) -> None:
+        """The trace's first jobs are running already."""
+        self._arrived = count
+        self.ready_s[:count] = [0.0] * count
+
+    def admit(self, now: float) -> bool:
+        """Take in what has become ready by now. Returns whether anything has."""
+        jobs = self._trace.jobs
+        while self._arrived < len(jobs) and (job := jobs[self._arrived]).submit_s <= now:
+            if self._slo_s is None:
+                self._unblock(self._arrived, job.submit_s)
+            else:
+                self._held_back.setdefault(job.owner, deque()).append(self._arrived)
+            self._arrived += 1
+        if self._held_back:
+            self._submit_in_closed_loop(now)
+        any_ready = bool(self._due)
+        while self._due:
+            ready_s, index = heappop(self._due)
+            self.ready_s[index] = ready_s
+            self._enqueue(index, ready_s, ran_s=0)
+        return any_ready
+
+    def take(self, line: Line) -> int:
+        index, _ = line.jobs.popleft()
+        if not line.jobs:
+            del self.lines[line.key]
+        return index
+
+    def finish(self, index: int, at: float) -> None:
+        self.settled += 1
+        for child in self._children.pop(self._trace.jobs[index].id, ()):
+            self._unblock(child, at)
+
+    def requeue(self, index: int, at: float, ran_s: float) -> None:
+        self._starts[index] += 1
+        if ran_s > ROUTE_LASTS_S:
+            self._routed.pop(index, None)
+        self._enqueue(index, at, int(ran_s))
+
+    def route(self, routes: tuple[Route, ...]) -> None:
+        runtimes = {route.job_class: route.runtime_s for route in routes}
+        for line in self.lines.values():
+            if runtime_s := runtimes.get(line.view.id):
+                line.asks_s = runtime_s
+                self._routed |= {index: runtime_s for index, _ in line.jobs}
+
+    def classes(self) -> list[JobClass]:
+        for line in self.lines.values():
+            since = self._trace.epoch + line.jobs[0][1]
+            if line.view.count != len(line.jobs) or line.view.waiting_since != since:
+                line.view = replace(line.view, count=len(line.jobs), waiting_since=since)
+        return [line.view for line in self.lines.values()]
+
+    def give_up_all(self, reason: str) -> None:
+        for line in list(self.lines.values()):
+            while line.jobs:
+                self._give_up(self.take(line), reason)
+
+    def _submit_in_closed_loop(self, now: float) -> None:
+        assert self._slo_s is not None
+        unhappy = {line.view.owner for line in self.lines.values() if now - line.jobs[0][1] > self._slo_s}
+        for owner, held in list(self._held_back.items()):
+            lag_s = self._lag_s.get(owner, 0.0)
+            if owner in unhappy:
+                self._lag_s[owner] = max(lag_s, now - self._trace.jobs[held[0]].submit_s)
+                continue
+            while held and (at := self._trace.jobs[held[0]].submit_s + lag_s) <= now:
+                self._unblock(held.popleft(), at)
+            if not held:
+                del self._held_back[owner]
+
+    def _unblock(self, index: int, at: float) -> None:
+        """A job is blocked by each parent and by its own submission."""
+        if index in self._blockers:
+            self._blockers[index] -= 1
+            if (ready_s := self.ready_s[index]) is not None:
+                at = max(at, ready_s)
+            if self._blockers[index]:
+                self.ready_s[index] = at if self._blockers[index] > 0 else None
+                return
+        heappush(self._due, (at, index))
+
+    def _enqueue(self, index: int, since: float, ran_s: int) -> None:
+        job = self._trace.jobs[index]
+        need = Resources(job.cores, max(job.memory_mb, LEAST_MEMORY_MB), 0, job.gpus)
+        shapes, longest_s, reachable_s = self._fit(job, need)
+        routed_s = self._routed.get(index, 0)
+        runtime_s, basis = needed_runtime(
+            declared_s=job.declared_s,
+            default_s=self._default_runtime_s,
+            ran_s=ran_s,
+            restarts=self._starts.get(index, 0),
+            routed_s=routed_s,
+            longest_s=longest_s,
+        )
+        if not shapes or runtime_s > min(longest_s, reachable_s):
+            self._give_up(index, _why_unfit(shapes, basis))
+            return
+        alike = (job.owner, need, shapes, runtime_s, basis)
+        # A job that has just been killed has no route yet, unlike those that were killed before it.
+        key = (*alike, since) if basis == "restarted" else alike
+        if key not in self.lines:
+            view = JobClass(
+                id=self._class_ids.setdefault(key, f"class-{len(self._class_ids)}"),
+                count=0,
+                need=need,
+                runtime_s=runtime_s,
+                basis=basis,
+                waiting_since=0,
+                owner=job.owner,
+                shapes=shapes,
+                kinds=shapes,
+            )
+            self.lines[key] = Line(key, view, routed_s or job.declared_s or self._default_runtime_s)
+        self.lines[key].jobs.append((index, since))
+
+    def _fit(self, job: TraceJob, need: Resources) -> tuple[tuple[str, ...], int, float]:
+        """The shapes that match a job, the most time that they promise, and the most that they really have."""
+        only = self._only_shapes.get(job.id)
+        if (key := (need, job.group, only)) not in self._fits:
+            shapes, longest_s, reachable_s = [], 0, 0.0
+            group = f"{job.group.lower()}."
+            for shape_key, design in self._world.setup.designs.items():
+                site = self._world.sites[design.shape.site].config
+                welcome = not design.groups or any(group.startswith(f"{name.lower()}.") for name in design.groups)
+                matches = shape_key in only if only is not None else welcome
+                if matches and design.shape.size.holds(need) and 0 not in (site.limits.cores, site.limits.drones):
+                    shapes.append(shape_key)
+                    longest_s = max(longest_s, design.shape.usable_s)
+                    reachable_s = max(reachable_s, design.shape.walltime_s - design.exit_margin_s - site.twin.boot_s)
+            self._fits[key] = tuple(shapes), longest_s, reachable_s
+        return self._fits[key]
+
+    def _give_up(self, index: int, reason: str) -> None:
+        doomed = [index]
+        while doomed:
+            self.settled += 1
+            self.unfinished[reason] += 1
+            reason = "a parent never finished"
+            for child in self._children.pop(self._trace.jobs[doomed.pop()].id, ()):
+                if self._blockers[child] > 0:
+                    self._blockers[child], self.ready_s[child] = -1, None
+                    doomed.append(child)
+
+
+def _why_unfit(shapes: tuple[str, ...], basis: RuntimeBasis) -> str:
+    if not shapes:
+        return "no shape has its cores, memory and GPUs and takes its group"
+    return (
+        "it outlasts the longest drone" if basis == "restarted" else f"its {basis} run time is more than any drone has"
+    )

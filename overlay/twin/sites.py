@@ -1,0 +1,65 @@
+"""The simulated sites as the daemon would describe them: what each has spent, and whether it answers."""
+
+import random
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from overlay.config.budget import current_budget
+from overlay.model.drone import Drone
+from overlay.model.site import Budget, Site
+from overlay.predict.health import Health
+from overlay.twin.world import World
+
+
+class SiteBooks:
+    def __init__(self, world: World, name: str, epoch: float, seed: int, earlier: Budget | None) -> None:
+        """`earlier` is the site's budget in the snapshot, if any, that the run starts from."""
+        self._setup, self._name, self._config = world.setup, name, world.sites[name].config
+        self._designs = [(d.shape, d.digest) for d in world.setup.designs.values() if d.shape.site == name]
+        self._plain = world.setup.site(name, tuple(shape for shape, _ in self._designs), None, None)
+        self._epoch, self._earlier = epoch, earlier
+        self._ended: list[Drone] = []
+        self._window: Budget | None = None  # with what ended drones spent in it
+        self._dice = random.Random(f"{seed} outages {name}")
+        self._outage_at = self._next_outage(epoch)
+
+    def is_down(self, now: float) -> bool:
+        if (outages := self._config.twin.outages) is None:
+            return False
+        while now >= self._outage_at + outages.lasting_s:
+            self._outage_at = self._next_outage(self._outage_at + outages.lasting_s)
+        return now >= self._outage_at
+
+    def close(self, drone: Drone) -> None:
+        if self._window:
+            self._ended.append(drone)
+
+    def view(self, drones: Iterable[Drone], health: Health, now: float) -> Site:
+        if not (self._config.budget or self._config.twin.outages or health.failing):
+            return self._plain
+        shapes = tuple(health.marked(shape, digest, now) for shape, digest in self._designs)
+        return self._setup.site(
+            self._name, shapes, self._budget(drones, now), "it is down" if self.is_down(now) else None
+        )
+
+    def _budget(self, drones: Iterable[Drone], now: float) -> Budget | None:
+        if self._config.budget is None:
+            return None
+        window, earlier = self._window, self._earlier
+        if window is None or (now >= window.ends_at and not window.paced):
+            window = current_budget(self._config.budget, now, earlier.starts_at if earlier else self._epoch)
+            if earlier and (earlier.starts_at, earlier.unit) == (window.starts_at, window.unit):
+                window = replace(window, spent=earlier.spent)
+        self._window, self._ended = self._plus(window, self._ended, now), []
+        return self._plus(self._window, (drone for drone in drones if drone.site == self._name), now)
+
+    def _plus(self, budget: Budget, drones: Iterable[Drone], now: float) -> Budget:
+        since = max(budget.starts_at, self._epoch)
+        return replace(
+            budget, spent=budget.spent + sum(budget.cost(d.held_cores, d.price, d.held_s(since, now)) for d in drones)
+        )
+
+    def _next_outage(self, after: float) -> float:
+        outages = self._config.twin.outages
+        return after + self._dice.expovariate(1 / outages.every_s) if outages else float("inf")

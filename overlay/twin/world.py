@@ -1,0 +1,51 @@
+"""The truth about a federation, which the simulator knows and no policy is told."""
+
+from msgspec import Struct
+
+from overlay.config import schema
+from overlay.model.errors import BadInput
+from overlay.model.wording import moment
+from overlay.setup import Setup
+from overlay.signals.series import Series, read_series
+
+
+class SiteTruth(Struct, frozen=True):
+    config: schema.SiteConfig
+    queue_wait_s: Series
+    carbon: Series  # g CO2e per kWh
+
+
+class World(Struct, frozen=True):
+    setup: Setup
+    sites: dict[str, SiteTruth]
+
+    def notes(self, start: float, end: float) -> list[str]:
+        """What a reader of the figures for this stretch of Unix time should know."""
+        notes = []
+        for name, site in self.sites.items():
+            for what, series in (("queue waits", site.queue_wait_s), ("carbon intensity", site.carbon)):
+                if not series.covers(start, end):
+                    given = f"{moment(series.first_at)} to {moment(series.last_at)}"
+                    notes.append(f"The {what} of {name} covers only {given}; its nearest value stands in for the rest.")
+        sites = {name: site.config for name, site in self.sites.items()}
+        if names := [name for name, site in sites.items() if not all(s.watts for s in site.shapes.values())]:
+            notes.append(f"Energy and carbon leave out the shapes without `watts` at {', '.join(names)}.")
+        if names := [n for n, s in sites.items() if s.carbon is None and any(x.watts for x in s.shapes.values())]:
+            notes.append(f"Carbon leaves out {', '.join(names)}, where no `carbon` is given.")
+        return notes
+
+
+def load_world(setup: Setup) -> World:
+    sites = {}
+    for name, site in setup.config.sites.items():
+        waits = _series(setup, ("sites", name, "twin", "queue_wait"), site.twin.queue_wait)
+        sites[name] = SiteTruth(site, waits, _series(setup, ("sites", name, "carbon"), site.carbon))
+    return World(setup, sites)
+
+
+def _series(setup: Setup, keys: tuple[str, ...], given: schema.Series | float | None) -> Series:
+    if not isinstance(given, schema.Series):
+        return Series.constant(given or 0.0)
+    if (series := read_series(given.file, given.column)).values.min() < 0:
+        raise BadInput(setup.source.locate(keys, f"{given.file} has a negative value in {given.column}. Correct it"))
+    return series
