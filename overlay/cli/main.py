@@ -10,19 +10,8 @@ from typing import Any
 
 import click
 
+from overlay.cli.options import config_option, json_option
 from overlay.model.errors import BadInput, Failure
-
-config_option = click.option(
-    "-c",
-    "--config",
-    "path",
-    type=click.Path(path_type=Path),
-    default="/etc/overlay/overlay.yaml",
-    envvar="OVERLAY_CONFIG",
-    metavar="FILE",
-    help="The configuration. Default: $OVERLAY_CONFIG, else /etc/overlay/overlay.yaml.",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 
 
 class Commands(click.Group):
