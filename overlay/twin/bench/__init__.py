@@ -1,0 +1,1 @@
+"""Policies measured against each other: on a matrix of generated loads, or on a job log."""
