@@ -102,7 +102,7 @@ class Charts:
         legend, layers = self._by_site(summary, lambda site: site.held)
         if not layers:
             return Plot("Supply", "no drone started.")
-        caption = f"Cores held at each site{_averaged(summary)}. Those above the line stood idle."
+        caption = f"Cores held at each site{_averaged(summary)}. The gap above the line is the idle cores of all sites."
         return Plot("Supply", caption, plots.cores_over_time(layers, summary.running), legend, "busy")
 
     def _so_far(self, title: str, caption: str, why_not: str, pick: Callable[[SiteSeries], Column]) -> Plot:

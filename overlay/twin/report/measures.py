@@ -16,7 +16,7 @@ def amount(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}"
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 def count(value: float) -> str:
@@ -42,8 +42,10 @@ def _if_done(figures: Figures, value: float) -> float | None:
 HEADLINES = (
     Measure("Bill", "", "Money, plus the price put on carbon and on waiting.", lambda f: f.bill),
     Measure("Money", "", "Paid for cores held, in the currency of the sites' prices.", lambda f: f.money),
-    Measure("Carbon", "kg CO₂e", "Emitted for the power that the drones drew.", lambda f: f.carbon_kg),
-    Measure("Mean wait", "", "From a job's being ready to its last start.", lambda f: _if_done(f, f.wait_mean_s), span),
+    Measure("Carbon", "kg CO₂e", "Emitted for the energy that the drones drew.", lambda f: f.carbon_kg),
+    Measure(
+        "Mean wait", "", "From entering the queue to a job's last start.", lambda f: _if_done(f, f.wait_mean_s), span
+    ),
     Measure(
         "Efficiency",
         "",
@@ -55,6 +57,7 @@ HEADLINES = (
     Measure("Jobs done", "", "Jobs that ran to their end.", lambda f: f.jobs_done, count, max),
 )
 DETAILS = (
+    Measure("Energy", "kWh", "Drawn by the drones, with cooling and other overheads.", lambda f: f.energy_kwh),
     Measure("p95 wait", "", "19 jobs in 20 waited no longer.", lambda f: _if_done(f, f.wait_p95_s), span),
     Measure("Longest wait", "", "Of any job that finished.", lambda f: _if_done(f, f.wait_max_s), span),
     Measure(

@@ -23,7 +23,7 @@ from overlay.twin.report.summary import WAIT_SHARES
 
 INK = "#1c2733"
 _WIDE, _THIRD = (1040, 190), (340, 240)  # in CSS pixels, on a desktop
-_WAIT_TICKS_S = np.array([0, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400])
+_WAIT_TICKS_S = np.array([0, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400])
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "overlay",  # random by default
@@ -61,8 +61,9 @@ def cores_over_time(layers: Sequence[Curve], outline: Column | None = None) -> s
 def totals_over_time(curves: Sequence[Curve], *, stacked: bool) -> str:
     with _axes(_THIRD) as axes:
         if stacked:
+            days = curves[0].x / 86400
             for colour, top in _stacked(curves):
-                axes.fill_between(curves[0].x / 86400, top, color=colour, linewidth=0)
+                axes.fill(np.append(days, days[-1]), np.append(top, 0), color=colour, linewidth=0)
         else:
             for colour, x, y in reversed(curves):
                 axes.plot(x / 86400, y, color=colour, clip_on=False)
@@ -73,10 +74,12 @@ def totals_over_time(curves: Sequence[Curve], *, stacked: bool) -> str:
 def wait_distributions(quantiles: Sequence[tuple[str, Column]]) -> str:
     """Each has a colour. The scale is logarithmic from about ten seconds on, so that it has a place for zero."""
     with _axes(_THIRD) as axes:
-        for colour, waits_s in reversed(quantiles):
-            axes.step(np.log1p(waits_s / 10), WAIT_SHARES, color=colour, clip_on=False)
         longest = max(60, *(waits_s[-1] for _, waits_s in quantiles))
+        for colour, waits_s in reversed(quantiles):
+            x, y = np.log1p(np.append(waits_s, longest) / 10), np.append(WAIT_SHARES, 1)
+            axes.step(x, y, color=colour, clip_on=False)
         ticks = _WAIT_TICKS_S[: np.searchsorted(_WAIT_TICKS_S, longest, "right")]
+        ticks = np.union1d(ticks, [10, 30]) if longest < 1800 else ticks
         axes.set_xticks(np.log1p(ticks / 10), [span(tick) for tick in ticks.tolist()])
         axes.set(xlim=(0, 1.03 * np.log1p(longest / 10)), ylim=(0, 1), yticks=np.linspace(0, 1, 5))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -105,17 +108,17 @@ def _dates_and_amounts(axes: Axes, most_dates: int) -> None:
         UTC,
         formats=["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
         zero_formats=["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
-        offset_formats=["UTC", "%Y, UTC", "%Y, UTC", *["%d %b %Y, UTC"] * 3],
+        offset_formats=["UTC", "%Y, UTC", "%Y, UTC", *["until %d %b %Y, UTC"] * 3],
     )
     axes.xaxis.set(major_locator=locator, major_formatter=formatter)
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(lambda value, _: _short(value))
+    axes.yaxis.set_major_formatter(lambda value, _: _short(value, axes.get_ylim()[1]))
     axes.set(xlim=axes.dataLim.intervalx, ylim=(0, None))
 
 
-def _short(value: float) -> str:
-    size, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e4 else (1, "")
-    return f"{value / size:,g}{suffix}"
+def _short(value: float, top: float) -> str:
+    size, suffix = (1e6, "M") if top >= 1e6 else (1e3, "k") if top >= 1e4 else (1, "")
+    return f"{value / size:,g}{suffix}" if value else "0"
 
 
 def _svg(axes: Axes) -> str:
@@ -123,7 +126,7 @@ def _svg(axes: Axes) -> str:
     assert isinstance(figure, Figure)
     figure.savefig(text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     box, body = re.findall(r'<svg[^>]* (viewBox="[^"]*")[^>]*>(.*)', text.getvalue(), re.DOTALL)[0]
-    # The ids would repeat from plot to plot, and the page sets the font. Nothing is drawn outside the axes to be clipped.
+    # Ids would repeat from plot to plot, nothing needs clipping, and the page sets the font.
     body = re.sub(r"<defs>.*?</defs>| (id|clip-path)=\"[^\"]*\"|font-family:[^;\"]*;?", "", body, flags=re.DOTALL)
     body = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d)\d+", r"\1", path[0]), body)
     return f'<svg {box} aria-hidden="true">{" ".join(body.split())}'
