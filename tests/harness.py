@@ -28,10 +28,10 @@ class Overlay:
         self.path.write_text(yaml.safe_dump(self.config))
         return self.path
 
-    def start(self, **environment):
+    def start(self, *flags, **environment):
         starts = self.log.count("is watching")
         with self.log_file.open("a") as log:
-            command = [sys.executable, "-m", "overlay", "run", "-c", self.save()]
+            command = [sys.executable, "-m", "overlay", "run", "-c", self.save(), *flags]
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
         wait_for(lambda: self.log.count("is watching") > starts, "the daemon to start")
 

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from overlay.cli.options import config_option, json_option
+from overlay.cli.simulate import simulate
 from overlay.model.errors import BadInput, Failure
 
 
@@ -29,6 +30,9 @@ def main() -> None:
     """Lend an HTCondor pool other people's machines."""
     # Raised when asyncssh is imported, about key types that nobody chose.
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
+
+
+main.add_command(simulate)
 
 
 @main.command()
@@ -59,7 +63,10 @@ def check(path: Path, connect: bool, as_json: bool) -> None:
 
 @main.command()
 @config_option
-def run(path: Path) -> None:
+@click.option(
+    "--record", type=click.Path(path_type=Path), metavar="FILE", help="Append snapshots here, to replay later."
+)
+def run(path: Path, record: Path | None) -> None:
     """Run the daemon. SIGHUP reloads; SIGTERM stops it and leaves the drones running."""
     import asyncio
     import signal
@@ -72,7 +79,7 @@ def run(path: Path) -> None:
     clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=f"{clock}%(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("overlay").setLevel(logging.INFO)
-    asyncio.run(serve(load_setup(path)))
+    asyncio.run(serve(load_setup(path), record))
 
 
 @main.command()
@@ -82,7 +89,8 @@ def status(path: Path, as_json: bool) -> None:
     """Show the sites, and the drones that have not ended."""
     import asyncio
 
-    from overlay.cli.printing import print_json, print_status
+    from overlay.cli.printing import print_status
+    from overlay.cli.tables import print_json
     from overlay.daemon import queries
     from overlay.setup import load_setup
 
@@ -96,7 +104,7 @@ def snapshot(path: Path) -> None:
     """Print all that a policy would be told now, as JSON."""
     import asyncio
 
-    from overlay.cli.printing import print_json
+    from overlay.cli.tables import print_json
     from overlay.daemon import queries
     from overlay.setup import load_setup
 
@@ -113,7 +121,8 @@ def plan(path: Path, saved: Any, as_json: bool) -> None:
 
     from msgspec.structs import replace
 
-    from overlay.cli.printing import print_json, print_plan
+    from overlay.cli.printing import print_plan
+    from overlay.cli.tables import print_json
     from overlay.daemon import queries
     from overlay.model.snapshot import read_snapshot
     from overlay.policy.decide import decide
@@ -135,7 +144,8 @@ def explain(path: Path, subject: str, as_json: bool) -> None:
     """Say why a job (12, 12.3 or SCHEDD#12.3) waits or ran where it did, or tell a drone's story."""
     import asyncio
 
-    from overlay.cli.printing import print_jobs, print_json, print_story
+    from overlay.cli.printing import print_jobs, print_story
+    from overlay.cli.tables import print_json
     from overlay.daemon import queries
     from overlay.setup import load_setup
 

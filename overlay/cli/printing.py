@@ -1,15 +1,12 @@
-"""Results as people read them. Names and messages come from elsewhere, so none is ever taken for markup."""
+"""The daemon's state and decisions as people read them."""
 
-import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import click
-import msgspec
-from rich.console import Console
-from rich.table import Table
 
+from overlay.cli.tables import print_json, print_table
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import tokenless_shapes
 from overlay.model.drone import Drone
@@ -20,19 +17,6 @@ from overlay.model.wording import counted, moment, one_line, span
 from overlay.pool.messages import Right
 from overlay.setup import Setup
 from overlay.store.store import Story
-
-
-def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 def print_check(setup: Setup, rights: Sequence[Right], as_json: bool) -> None:

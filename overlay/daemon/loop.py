@@ -6,6 +6,7 @@ import secrets
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from overlay.config.schema import DroneConfig, SiteConfig
 from overlay.daemon import systemd
 from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.observer import Observer
+from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
 from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
@@ -29,10 +31,10 @@ from overlay.store.store import Store, StoreError
 log = logging.getLogger(__name__)
 
 
-async def serve(setup: Setup) -> None:
+async def serve(setup: Setup, record_to: Path | None) -> None:
     """Until SIGTERM or SIGINT. The drones run on."""
     with sole_daemon(setup.state_file), Store(setup.state_file, write=True) as store:
-        daemon = Daemon(setup, Fleet(store))
+        daemon = Daemon(setup, Fleet(store), record_to)
         running = asyncio.create_task(daemon.run())
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
@@ -43,7 +45,7 @@ async def serve(setup: Setup) -> None:
 
 
 class Daemon:
-    def __init__(self, setup: Setup, fleet: Fleet) -> None:
+    def __init__(self, setup: Setup, fleet: Fleet, record_to: Path | None = None) -> None:
         if fleet.live() and fleet.notes.instance != setup.config.name:
             cause = f'the state holds live drones of "{fleet.notes.instance}"'
             raise ConfigError(
@@ -51,6 +53,7 @@ class Daemon:
             )
         self._setup = setup
         self._fleet = fleet
+        self._record_to = record_to
         self._pool = Pool(setup.config.pool)
         self._observer = Observer(fleet)
         self._runners: dict[str, tuple[SiteRunner, asyncio.Task[None]]] = {}
@@ -108,6 +111,8 @@ class Daemon:
         self._forget_drained_sites()
         await self._fleet.flush()
         await self._steer(plan)
+        if self._record_to and (snapshot.jobs or plan.launches or plan.cancels or plan.drains):
+            self._warn("recording", await asyncio.to_thread(record, self._record_to, snapshot))
         waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
         systemd.notify(f"STATUS={waiting}, {counted(len(self._fleet.live()), 'drone')}")
 

@@ -135,10 +135,14 @@ class Cluster:
         if pilot.record.retiring:
             self._end(pilot, at, Outcome.DONE)
         else:
-            self._at(at + pilot.record.idle_exit_s, self._leave_if_idle, pilot)
+            self._at(self._idle_until(pilot), self._leave_if_idle, pilot)
+
+    def _idle_until(self, pilot: Pilot) -> float:
+        """The real negotiator has its own pace, so a long `cycle` must not make a drone miss it."""
+        return pilot.idle_since + max(pilot.record.idle_exit_s, self._world.setup.config.cycle_s + 1)
 
     def _leave_if_idle(self, pilot: Pilot, at: float, _: int) -> None:
-        if not pilot.jobs and at >= pilot.idle_since + pilot.record.idle_exit_s:
+        if not pilot.jobs and at >= self._idle_until(pilot):
             self._end(pilot, at, Outcome.DONE)
 
     def _leave(self, pilot: Pilot, at: float, _: int) -> None:
