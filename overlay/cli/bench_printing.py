@@ -47,7 +47,7 @@ def print_searches(found: Searches) -> None:
         for policy, trials in policies.items():
             best, ladders = best_of(trials), LADDERS[policy]
             settings = (
-                f"{option} {value:.3g}" + "*" * (value in (ladders[option][0], ladders[option][-1]))
+                f"{option} {round(value, 3):g}" + "*" * (value in (ladders[option][0], ladders[option][-1]))
                 for option, value in best.options.items()
             )
             rows.append(

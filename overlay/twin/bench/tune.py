@@ -42,7 +42,7 @@ LADDERS: dict[str, dict[str, tuple[float, ...]]] = {
         "pending_share": (0.01, 0.04, 0.12, 1 / 3, 0.6, 1, 2, 4),
         "retire_minutes": (0, 60, 180, 480, 1440, 2880),
     },
-    "greedy": {"idle_minutes": _IDLE, "forget_hours": (0.02, 0.2, 1, 6, 48)},
+    "greedy": {"idle_minutes": _IDLE, "forget_hours": (0, 0.02, 0.2, 1, 6, 48)},
     "static": {"share": (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 1)},
     "round-robin": {"idle_minutes": _IDLE},
 }
