@@ -59,9 +59,8 @@ def _launch_for(packing: Packing, job: JobClass) -> bool:
 def _make_way_for_the_oldest(packing: Packing) -> None:
     """Keep a stream of small drones from holding a site's limit for ever against a job that needs another shape."""
     in_use: set[str] | None = None
-    for job in packing.jobs:
-        if packing.urgency(job) < 2:
-            return
+    aged_since = packing.now - packing.snapshot.policy.ageing_s
+    for job in sorted((job for job in packing.jobs if job.waiting_since <= aged_since), key=_age):
         if not packing.waiting[job.id] or job.stale or not (shapes := packing.shapes_for(job)):
             continue
         in_use = in_use or {drone.shape_key for drone in packing.snapshot.drones if not drone.retiring}
@@ -78,9 +77,11 @@ def _make_way(packing: Packing, job: JobClass, shape: Shape) -> bool:
         return False
     staying = [drone for drone in packing.snapshot.drones if drone.site == site.name and not drone.retiring]
     later = Allowance(site, staying, packing.now)
+    # If two old jobs could each cancel the other's drone, neither would ever run.
+    theirs = {r.drone.name for r in packing.coming if r.drone and any(_age(other) < _age(job) for other, _ in r.laid)}
     going = []
     for drone in sorted(staying, key=cheapest_to_lose):
-        if later.lack_of_room(shape):
+        if later.lack_of_room(shape) and drone.name not in theirs:
             later.release(drone)
             going.append(drone.name)
     if later.lack_of_room(shape) or later.lack_of_budget(shape):
@@ -89,6 +90,10 @@ def _make_way(packing: Packing, job: JobClass, shape: Shape) -> bool:
     packing.held[site.name] = reason
     packing.retirements |= dict.fromkeys(going, reason)
     return True
+
+
+def _age(job: JobClass) -> tuple[float, str]:
+    return job.waiting_since, job.id
 
 
 def _keep_standing_drones(packing: Packing) -> None:

@@ -42,6 +42,12 @@ def test_small_drones_make_way_for_an_old_wide_job():
     assert (launched(old), retired(old)) == ([], {drones[2].name, drones[3].name})
 
 
+def test_an_old_job_does_not_cancel_the_drone_of_an_older_one():
+    sites = [a_site(shapes=SMALL_AND_WIDE, limits={"drones": 1})]
+    waiting = [jobs(waited_s=3 * HOUR), jobs(cores=32, waited_s=2 * HOUR)]
+    assert not retired(decide(a_snapshot(waiting, sites, [a_drone(State.PENDING, shape="small")])))
+
+
 def test_a_long_backlog_alone_drains_nothing():
     drones = [a_drone(used=4), a_drone(used=4)]
     assert not retired(decide(a_snapshot([jobs(99, waited_s=9 * HOUR)], [a_site(limits={"cores": 8})], drones)))
