@@ -5,29 +5,39 @@
 #   variables  name, walltime, exit_margin, idle_exit, ask_every, boot_timeout,
 #              condor_dir, tarball_url, tarball_sha256, scratch_dir (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
+# An argument, if given, is where to leave a link to the scratch folder, for whoever cleans up after a SIGKILL.
 # shellcheck disable=SC2154,SC2329,SC2015
 
 say() { printf 'drone: %s\n' "$*"; }
 fail() { say "failed: $*"; exit 1; }
 now() { date +%s; }
+is_root() { [ "$(id -u)" = 0 ]; }
 
 finish() {
     status=$?
     set +x
-    trap '' EXIT HUP INT TERM
+    trap '' EXIT HUP INT QUIT TERM
     [ -z "$watchdog" ] || kill "$watchdog" 2>/dev/null
     if [ -n "$master" ]; then
         # A fast shutdown still tells the schedd, which puts any job back into the queue at once.
         kill -s QUIT "$master" 2>/dev/null
         wait "$master"
     fi
+    [ -z "$advertised" ] || withdraw_ads
     cd /
     if [ -n "$home" ]; then
-        chmod -R u+rwX "$home" 2>/dev/null
+        is_root || chmod -R u+rwX "$home" 2>/dev/null
         rm -rf "$home"
     fi
     say "exit $status"
     exit "$status"
+}
+
+# A batch system signals every process. That kills condor_procd, and the startd may then die with its ads in place.
+withdraw_ads() {
+    printf '%s\n' 'MyType = "Query"' 'TargetType = "Machine"' "Requirements = OverlayDrone =?= \"$name\"" |
+        (PATH=$condor_dir/sbin:$condor_dir/bin:$PATH as_pilot timeout 10 condor_advertise INVALIDATE_STARTD_ADS) \
+            >/dev/null 2>&1
 }
 
 # The site may have granted less than we asked for.
@@ -66,6 +76,7 @@ make_home() {
     parent=${scratch_dir:-${TMPDIR:-/tmp}}
     home=$(mktemp -d "$parent/drone.XXXXXX") || fail "cannot make a scratch folder in $parent"
     home=$(cd "$home" && pwd)
+    [ -z "$scratch_link" ] || ln -s "$home" "$scratch_link"
     cd "$home" && mkdir log spool execute tokens || fail "cannot write in $home"
     (umask 077 && print_token >tokens/drone) || fail "cannot write in $home"
 }
@@ -103,21 +114,28 @@ find_condor() {
 
 # Anyone who can submit a job would otherwise be root here.
 as_pilot() {
-    if [ "$(id -u)" = 0 ]; then
+    if is_root; then
         exec setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "$@"
     fi
     exec "$@"
 }
 
+# Root goes on writing in $home, where a job must therefore be unable to plant a link.
+lend_folders() {
+    chown -hR "0:$(id -g nobody)" . && chmod 750 . && chmod 640 config &&
+        { [ ! -d condor ] || chmod -R g+rX,go-w condor; } && chown -R nobody log spool execute tokens
+}
+
 start_condor() {
     {
         printf '%s\n' "RELEASE_DIR = $condor_dir" "LIBEXEC = $libexec" "LOCAL_DIR = $home" "OVERLAY_ENDS_AT = $end"
+        echo "OVERLAY_LONGEST_IDLE = $((boot_timeout + idle_exit))"
         print_config
     } >config || fail "cannot write in $home"
-    [ "$(id -u)" != 0 ] || chown -R nobody "$home"
+    ! is_root || lend_folders || fail "cannot give the account nobody its folders in $home"
     export CONDOR_CONFIG="$home/config"
     (as_pilot "$condor_dir/sbin/condor_master" -f) </dev/null &
-    master=$!
+    master=$! advertised=yes
 }
 
 ask_pool() {
@@ -126,9 +144,11 @@ ask_pool() {
     (as_pilot timeout 10 "$condor_dir/bin/$tool" "$@") </dev/null
 }
 
+read_log() { (as_pilot cat "log/$1") 2>/dev/null; }
+
 fail_with_logs() {
     for log in MasterLog StartLog; do
-        [ ! -s "log/$log" ] || grep -v '^[^ ]* [^ ]* \*\*' "log/$log" | tail -n 8 | sed "s/^/$log: /"
+        read_log "$log" | grep -v '^[^ ]* [^ ]* \*\*' | tail -n 8 | sed "s/^/$log: /"
     done
     fail "$@"
 }
@@ -137,10 +157,10 @@ join_pool() {
     # A collector that is away is worth waiting for; one that has refused our token twice is not.
     refused='Failed to authenticate|AUTHENTICATE:1003|DENIED|requesting a token'
     pause=1
-    until [ -n "$(ask_pool condor_status -constraint "OverlayDrone == \"$name\"" -af Name 2>log/status)" ]; do
+    until [ -n "$(ask_pool condor_status -constraint "OverlayDrone == \"$name\"" -af Name 2>status)" ]; do
         kill -0 "$master" 2>/dev/null || fail_with_logs "HTCondor stopped before it joined the pool"
         waited=$(($(now) - began))
-        if [ "$waited" -ge 10 ] && [ "$(cat log/StartLog log/status 2>/dev/null | grep -Ec "$refused")" -ge 2 ]; then
+        if [ "$waited" -ge 10 ] && [ "$(read_log StartLog | cat - status | grep -Ec "$refused")" -ge 2 ]; then
             fail_with_logs "the collector refuses the drone. Check drone.token_file and the rights of its identity"
         fi
         if [ "$waited" -ge "$boot_timeout" ] || [ "$(now)" -ge "$end" ]; then
@@ -199,9 +219,9 @@ serve() {
     [ -n "$leaving" ] || fail_with_logs "HTCondor stopped by itself"
 }
 
-home='' master='' watchdog='' began=$(now)
+home='' master='' watchdog='' advertised='' scratch_link=${1:-} began=$(now)
 trap finish EXIT
-trap 'say "leaving: stopped by a signal"; exit 143' HUP INT TERM
+trap 'say "leaving: stopped by a signal"; exit 143' HUP INT QUIT TERM
 say "$name started on $(uname -n) as process $$"
 for inherited in $(env | sed -n 's/^\(_[Cc][Oo][Nn][Dd][Oo][Rr]_[A-Za-z0-9_]*\)=.*/\1/p'); do
     unset "$inherited"

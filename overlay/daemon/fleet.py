@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
 from overlay.model.drone import Drone, Outcome, State
-from overlay.model.lifecycle import Report, advance
+from overlay.model.lifecycle import Report, Retire, advance
 from overlay.model.site import Budget
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
@@ -76,6 +76,19 @@ class Fleet:
                 self.drones[name] = story.drone
                 self._closed_spending.clear()
         return story is not None
+
+    async def record(self, name: str) -> Drone | None:
+        """Whether it is open or closed."""
+        async with self._turn:
+            if name in self.drones:
+                return self.drones[name]
+            story = await asyncio.to_thread(self._store.story, name)
+        return story.drone if story else None
+
+    def give_up(self, drone: Drone, cause: str, now: float) -> None:
+        """Its site took it, but has in effect refused it."""
+        self.report(drone.name, Retire(cause), now)
+        self._pause(drone, cause, now)
 
     def report(self, name: str, report: Report, now: float) -> None:
         if (before := self.drones.get(name)) is None or (after := advance(before, report, now)) == before:
@@ -147,11 +160,14 @@ class Fleet:
         how = f"{drone.outcome}: {one_line(drone.detail)}"
         self.tell(drone.name, f"ended, {how}", now, logging.WARNING if drone.died_young else logging.INFO)
         if drone.died_young:
-            if self.notes.health.died_young(drone, f"{drone.name} {how}", now):
-                log.warning("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
+            self._pause(drone, how, now)
         elif drone.outcome is Outcome.DONE:
             self.notes.health.proved(drone)
             self._done.append(drone)
+
+    def _pause(self, drone: Drone, cause: str, now: float) -> None:
+        if self.notes.health.died_young(drone, f"{drone.name} {cause}", now):
+            log.warning("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
 
 
 def _json(value: Any) -> str:

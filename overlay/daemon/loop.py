@@ -108,6 +108,9 @@ class Daemon:
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
         self._warn("schedds", f"no answer from {', '.join(silent)}" if silent and not snapshot.stale else None)
+        odd = self._observer.view.unreadable
+        unread = f"{counted(len(odd), 'waiting job')} cannot be read, and no drone is started for such a job"
+        self._warn("jobs", f"{unread}. See `overlay explain {min(odd)}`" if odd else None)
         self._forget_drained_sites()
         await self._fleet.flush()
         await self._steer(plan)
@@ -128,11 +131,11 @@ class Daemon:
 
     async def _steer(self, plan: Plan) -> None:
         drains = tuple(drone.name for drone in self._fleet.live() if drone.retiring and drone.state is State.DRAINING)
-        if not (plan.routes or drains):
+        if not (plan.routes or drains or self._observer.dead):
             return
         # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.
         with suppress(PoolError):
-            for problem in await self._pool.steer(plan.routes, drains):
+            for problem in await self._pool.steer(plan.routes, drains, self._observer.dead):
                 self._warn(problem, problem)
 
     async def _reload(self) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from overlay.config.budget import current_budget
 from overlay.config.design import Design
 from overlay.daemon.fleet import Fleet
-from overlay.model.drone import Drone, State
+from overlay.model.drone import Drone, Outcome, State
 from overlay.model.lifecycle import Advertised
 from overlay.model.resources import NOTHING
 from overlay.model.site import Shape, Site, shape_key
@@ -27,6 +27,8 @@ class Observer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self.view = PoolView(stale="it has not been read yet")
+        self.dead: tuple[str, ...] = ()  # still in the collector, although their sites have listed them as ended
+        self._dead_seen_at = 0.0
         self._newly_joined: list[Drone] = []
 
     async def look(self, setup: Setup, pool: Pool) -> None:
@@ -37,6 +39,7 @@ class Observer:
             interest = Interest(
                 instance=setup.config.name, offers=offers, default_runtime_s=setup.default_runtime_s, facts=tuple(facts)
             )
+            live = {drone.name for drone in self._fleet.live()}
             try:
                 view = await pool.observe(interest)
             except PoolError as error:
@@ -44,6 +47,7 @@ class Observer:
                 return
             self._learn(setup, view, time.time())
             self.view = view
+            await self._find_dead(view.slots.keys() - live)
             # A drone that differs from its shape changes which jobs are demand.
             if offers == self._offers(setup, time.time()):
                 return
@@ -106,6 +110,13 @@ class Observer:
                 self._health.proved(drone)
         self._health.forget_old(now)
 
+    async def _find_dead(self, names: set[str]) -> None:
+        records = [await self._fleet.record(name) for name in sorted(names)]
+        ended = [drone for drone in records if drone and drone.state is State.ENDED]
+        self.dead = tuple(drone.name for drone in ended if drone.outcome is not Outcome.LOST)
+        if ended:
+            self._dead_seen_at = time.time()
+
     def _welcome(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> None:
         self._newly_joined.append(drone)
         if difference := self._health.compare(drone, slot.size, slot.facts, design, now):
@@ -129,7 +140,9 @@ class Observer:
         self._newly_joined.clear()
         waiting_since = {job.id: job.waiting_since for job in self.view.jobs if not job.stale}
         for drone in (*self._fleet.take_ended(), *filter(has_left, self._fleet.live())):
-            if drone.was_passed_over(waiting_since.get(drone.job_class)):
+            # The negotiator may have given its jobs to a dead drone's slot.
+            had_its_chance = (drone.joined_at or 0) > self._dead_seen_at
+            if had_its_chance and drone.was_passed_over(waiting_since.get(drone.job_class)):
                 cause = (
                     f"drone {drone.name} was launched for waiting jobs, and the negotiator gave it none. See `condor_q"
                     " -better-analyze`, quotas and concurrency limits, and that idle_exit outlasts a negotiation cycle"

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
-from overlay.model.drone import Drone
+from overlay.model.drone import Drone, State
+from overlay.model.job import JobClass
 from overlay.model.site import Budget, Limits, Site
 from overlay.model.snapshot import Snapshot
-from overlay.model.wording import moment
+from overlay.model.wording import counted, moment, one_line
 from overlay.policy.allowance import Allowance
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
@@ -103,20 +104,38 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                 for key in job.shapes:
                     if pause := fleet.notes.health.shunning(setup.designs[key].digest, job.id, taken.now):
                         shapes[key].append(f"not launched until {moment(pause.until)}: {pause.cause}")
+                    if paused := fleet.notes.health.pause(setup.designs[key].digest, taken.now):
+                        shapes[key].append(paused)
                 if job.id not in plan.waits:
                     launched = [launch for launch in plan.launches if launch.job_class == job.id]
                     summary = "there is room for it, free or on its way, and the negotiator decides when it starts"
                     if launched:
                         summary = f"the next plan launches {launched[0].site}/{launched[0].shape}: {launched[0].reason}"
-                elif all(shapes.values()):
+                elif all(report.obstacles.values()):
                     summary = "it fits no shape, so it starts no drone"
+                elif all(shapes.values()):
+                    summary = "each shape that it fits is paused, so it starts no drone for now"
                 else:
                     summary = f"not all of the {job.count} jobs like it can get a drone now. {plan.waits[job.id]}"
+                summary += _on_their_way(job, taken)
                 if not daemon_runs(setup.state_file):
                     summary += ". The daemon is not running"
             drone = store.story(report.drone) if report.drone else None
             explained.append(JobExplanation(job=report, summary=summary, shapes=shapes, drone=drone))
         return explained
+
+
+def _on_their_way(job: JobClass, taken: Snapshot) -> str:
+    coming = [
+        drone
+        for drone in taken.drones
+        if drone.shape_key in job.shapes and drone.state not in (State.SERVING, State.DRAINING) and not drone.retiring
+    ]
+    if not coming:
+        return ""
+    first = min(coming, key=lambda drone: drone.requested_at)
+    said = f", and its site says {one_line(first.detail)}" if first.detail else ""
+    return f". Of {counted(len(coming), 'drone')} on the way, the oldest is {first.name}: it is {first.state}{said}"
 
 
 @asynccontextmanager

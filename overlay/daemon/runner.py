@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 # A site without drones is surveyed only for strays, once in this many cycles.
 QUIET_CYCLES = 10
 BATCH = 200
+# How long after its whole walltime a drone that still runs is taken to be stuck.
+OVERDUE_S = 300
 
 
 class SiteRunner:
@@ -102,13 +104,14 @@ class SiteRunner:
     async def _tend(self, backend: Backend, grace_s: float) -> None:
         rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
         await self._reconcile(rows, grace_s)
-        doomed = [
-            row.remote_id
-            for drone in self._fleet.live(self.name)
-            if drone.retiring and (row := rows.get(drone.name)) and row.phase is Phase.PENDING
-        ]
+        listed = [(drone, rows[drone.name]) for drone in self._fleet.live(self.name) if drone.name in rows]
+        doomed = [row.remote_id for drone, row in listed if drone.retiring and row.phase is Phase.PENDING]
         if doomed:
             await backend.cancel(doomed[:BATCH], only_pending=True)
+        if stuck := [(drone, row) for drone, row in listed if _is_overdue(drone, row)][:BATCH]:
+            for drone, _ in stuck:
+                self._fleet.report(drone.name, Retire("it has outlived its walltime"), time.time())
+            await backend.cancel([row.remote_id for _, row in stuck], only_pending=False)
         if ended := self._fleet.awaiting_logs(self.name)[:BATCH]:
             # Fetching a log may remove the last trace of its drone, so the end is stored first.
             await self._fleet.flush()
@@ -123,6 +126,8 @@ class SiteRunner:
             if name not in self._fleet.drones and row.phase is not Phase.ENDED and not await self._fleet.recall(name):
                 self._fleet.add(self._stray(name, row, now), now)
             self._fleet.report(name, row, now)
+            if row.hopeless and (drone := self._fleet.drones.get(name)) and not drone.retiring:
+                self._fleet.give_up(drone, f"can never start at its site: {one_line(row.detail)}", now)
         for drone in self._fleet.live(self.name):
             if drone.name not in rows:
                 self._fleet.report(drone.name, Unlisted(grace_s, self._is_advertised(drone.name)), now)
@@ -173,3 +178,9 @@ class SiteRunner:
     def _survey_due_at(self) -> float:
         quiet = all(drone.site != self.name or drone.state is State.PLANNED for drone in self._fleet.drones.values())
         return self._surveyed_at + self.setup.config.cycle_s * (QUIET_CYCLES if quiet else 1)
+
+
+def _is_overdue(drone: Drone, row: Listed) -> bool:
+    """By the site's own count, which a requeue resets. The walltime of an adopted drone is only a guess."""
+    running = row.phase is Phase.RUNNING and not row.suspended
+    return running and drone.submitted_at is not None and (row.elapsed_s or 0) > drone.walltime_s + OVERDUE_S

@@ -53,6 +53,8 @@ class Listed(Struct, frozen=True):
     cores: int = 0  # as allocated, which may be more than was asked for
     outcome: Outcome | None = None
     detail: str = ""
+    hopeless: bool = False  # pending, for a reason that waiting does not cure
+    suspended: bool = False
 
 
 class Unlisted(Struct, frozen=True):

@@ -2,11 +2,18 @@
 
 import hashlib
 import math
+from contextlib import suppress
 from typing import Any
 
-from classad2 import ClassAd, ExprTree
+from classad2 import ClassAd, ClassAdException, ExprTree
+
+from overlay.pool import expressions
 
 LARGEST = 2**50
+# What the bindings raise over an odd ad, such as one with text that is not UTF-8 or with a circular reference.
+UNREADABLE = (ClassAdException, ValueError, RuntimeError, OverflowError)
+# The bindings give up on an expression that is a few hundred operators deep, and some negotiators do not.
+LONGEST_CHAIN = 100
 
 
 def plain(value: Any) -> bool | int | float | str | None:
@@ -20,7 +27,14 @@ def value(ad: ClassAd, name: str) -> bool | int | float | str | None:
     try:
         found = ad.get(name)
         return plain(ad.eval(name) if isinstance(found, ExprTree) else found)
-    except (ValueError, RuntimeError, OverflowError):  # such as text that is not UTF-8
+    except UNREADABLE:
+        return None
+
+
+def evaluate(expression: str, my: ClassAd, target: ClassAd) -> bool | int | float | str | None:
+    try:
+        return plain(ExprTree(expression).eval(my, target))
+    except UNREADABLE:
         return None
 
 
@@ -37,14 +51,39 @@ def text(ad: ClassAd, name: str) -> str:
     return found if isinstance(found, str) else ""
 
 
+def source(ad: ClassAd, name: str) -> str:
+    """An attribute as written, or "" if there is none. Unlike `in`, this takes any bytes."""
+    try:
+        return repr(ad.lookup(name))
+    except KeyError:
+        return ""
+
+
+def balance(ad: ClassAd, name: str) -> None:
+    if (written := source(ad, name)).count("&&") + written.count("||") > LONGEST_CHAIN:
+        with suppress(*UNREADABLE):
+            ad[name] = ExprTree(expressions.balanced(written))
+
+
+def matches(job: ClassAd, slot: ClassAd) -> bool | None:
+    """None if the bindings cannot tell."""
+    try:
+        return bool(job.symmetricMatch(slot))
+    except UNREADABLE:
+        return None
+
+
 def references(ad: ClassAd, name: str) -> tuple[set[str], set[str]]:
     """The attributes, in lower case, that an expression may read of its own ad and of the one that it is matched to."""
-    if name not in ad:
+    try:
+        expression = ad.lookup(name)
+        own, outer = {reference.lower() for reference in ad.internalRefs(expression)}, ad.externalRefs(expression)
+    except KeyError:
         return set(), set()
-    expression = ad.lookup(name)
-    own = {reference.lower() for reference in ad.internalRefs(expression)}
+    except UNREADABLE:
+        own, outer = set(), _names_reached(ad, name)
     other = set()
-    for reference in map(str.lower, ad.externalRefs(expression)):
+    for reference in map(str.lower, outer):
         scope, _, rest = reference.partition(".")
         attribute = rest.partition(".")[0] if scope in ("my", "target") else scope
         if scope != "target":
@@ -54,10 +93,24 @@ def references(ad: ClassAd, name: str) -> tuple[set[str], set[str]]:
     return own, {attribute for attribute in other if attribute.isidentifier()}
 
 
+def _names_reached(ad: ClassAd, name: str) -> list[str]:
+    found = [name]
+    for reference in found:
+        found += set(expressions.names(source(ad, reference.removeprefix("my.")).lower())) - set(found)
+    return found[1:]
+
+
 def digest(*parts: object) -> str:
     """Equal for ads with equal attributes, in whatever order."""
-    lines = [sorted(part.printOld().splitlines()) if isinstance(part, ClassAd) else part for part in parts]
+    lines = [_lines(part) if isinstance(part, ClassAd) else part for part in parts]
     return hashlib.sha256(repr(lines).encode()).hexdigest()[:12]
+
+
+def _lines(ad: ClassAd) -> list[str]:
+    try:
+        return sorted(ad.printOld().splitlines())
+    except UnicodeDecodeError:
+        return sorted(f"{name} = {source(ad, name)}" for name in ad)
 
 
 def drone_in(slot_name: str, instance: str) -> str | None:

@@ -31,11 +31,11 @@ class Pool:
         self._token_dir = ""
 
     async def observe(self, interest: Interest) -> PoolView:
-        return await self._call(Observe(interest), PoolView)
+        return await self._call(Observe(interest, self.config.timeout_s / 2), PoolView)
 
-    async def steer(self, routes: tuple[Route, ...], drains: tuple[str, ...]) -> list[str]:
+    async def steer(self, routes: tuple[Route, ...], drains: tuple[str, ...], dead: tuple[str, ...]) -> list[str]:
         """Returns what could not be done."""
-        return await self._call(Steer(routes, drains), list[str])
+        return await self._call(Steer(routes, drains, dead), list[str])
 
     async def inspect(self, schedd: str | None, cluster: int, proc: int | None) -> list[JobReport]:
         return await self._call(Inspect(schedd, cluster, proc), list[JobReport])

@@ -38,8 +38,10 @@ def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
         job_class = next((job for job, q, ids in watcher.members.values() if q is queue and job_id in ids), None)
         if job_class:
             obstacles = watcher.matcher.obstacles(queue.waiting[job_id].profile, job_class)
+        elif cause := queue.unreadable.get(job_id):
+            note = one_line(f"its attributes cannot be read, so it starts no drone: {cause}")
         else:
-            note = "it has only just become idle, or its attributes cannot be read"
+            note = "it has only just become idle"
     return JobReport(
         schedd=queue.name,
         id="{}.{}".format(*job_id),

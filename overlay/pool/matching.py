@@ -12,7 +12,7 @@ from overlay.config.start import IS_ROUTED_HERE, in_groups
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.resources import Resources
 from overlay.model.wording import one_line, span
-from overlay.pool import ads
+from overlay.pool import ads, expressions
 from overlay.pool.messages import Interest, Offer
 from overlay.pool.queue import Profile, Waiting, requested
 from overlay.predict.runtime import needed_runtime
@@ -29,6 +29,7 @@ class Fit(NamedTuple):
     longest_s: int
     kinds: dict[str, bool]
     expires_at: float
+    unreadable: bool
 
 
 class Matcher:
@@ -40,7 +41,8 @@ class Matcher:
     def fit(self, profile: Profile) -> Fit:
         if (known := self._fits.get(profile)) and time.monotonic() < known.expires_at:
             return known
-        matched = [key for key, ad in self._ads.items() if profile.ad.symmetricMatch(ad)]
+        verdicts = {key: ads.matches(profile.ad, ad) for key, ad in self._ads.items()}
+        matched = [key for key, verdict in verdicts.items() if verdict]
         # A request such as `TARGET.Cpus` has no value by itself. The least that it can come to fits every shape.
         need = requested(profile.ad, None) or min(
             filter(None, (requested(profile.ad, self._ads[key]) for key in matched)),
@@ -50,7 +52,8 @@ class Matcher:
         offers = self.interest.offers
         shapes = tuple(key for key in matched if need and offers[key].shape.size.holds(need))
         longest_s = max((offers[key].shape.usable_s for key in shapes), default=0)
-        self._fits[profile] = fit = Fit(need, shapes, longest_s, {}, time.monotonic() + REMEMBER_S)
+        unreadable = not shapes and None in verdicts.values()
+        self._fits[profile] = fit = Fit(need, shapes, longest_s, {}, time.monotonic() + REMEMBER_S, unreadable)
         return fit
 
     def runtime(self, job: Waiting, fit: Fit, now: float) -> tuple[int, RuntimeBasis]:
@@ -67,7 +70,7 @@ class Matcher:
     def kinds(self, profile: Profile, slots: dict[str, ClassAd]) -> tuple[str, ...]:
         fit = self.fit(profile)
         for kind in slots.keys() - fit.kinds.keys():
-            fit.kinds[kind] = fit.need is not None and profile.ad.symmetricMatch(slots[kind])
+            fit.kinds[kind] = fit.need is not None and bool(ads.matches(profile.ad, slots[kind]))
         return tuple(kind for kind in slots if fit.kinds[kind])
 
     def obstacles(self, profile: Profile, job: JobClass) -> dict[str, tuple[str, ...]]:
@@ -98,8 +101,10 @@ class Matcher:
             yield f"group: the site is kept for {', '.join(offer.groups)}"
         if not _holds(IS_ROUTED_HERE, slot, ad):
             yield "route: its OverlaySites leaves this site out"
-        if not _holds("MY.Requirements", ad, slot):
-            for clause in _clauses(repr(ad.lookup("Requirements")) if "Requirements" in ad else "undefined"):
+        if ads.matches(ad, slot) is None:
+            yield "Requirements: they cannot be evaluated, as when they are circular or nested too deeply"
+        elif not _holds("MY.Requirements", ad, slot):
+            for clause in expressions.clauses(ads.source(ad, "Requirements") or "undefined"):
                 if not _holds(clause, ad, slot) and not SIZE_CLAUSE.fullmatch(clause):
                     yield one_line(f"Requirements: {clause} is not true{_values_read(clause, ad, slot)}", 600)
 
@@ -121,33 +126,14 @@ def _offer_ad(offer: Offer) -> ClassAd:
 
 
 def _holds(expression: str, my: ClassAd, target: ClassAd) -> bool:
-    result = ads.plain(ExprTree(expression).eval(my, target))
+    result = ads.evaluate(expression, my, target)
     return bool(result) and not isinstance(result, str)
 
 
 def _values_read(clause: str, job: ClassAd, slot: ClassAd) -> str:
-    names = sorted({name.split(".")[-1] for name in job.externalRefs(ExprTree(clause))})
-    values = [f"{name} = {slot.lookup(name)!r}" if name in slot else f"no {name}" for name in names]
+    (asking := ClassAd(repr(job)))["OverlayClause"] = ExprTree(clause)
+    read = ads.references(asking, "OverlayClause")[1]
+    spelled = {name.lower(): name for name in re.findall(r"\w+", f"{job!r} {clause}")}
+    names = [spelled.get(name, name) for name in sorted(read)]
+    values = [f"{name} = {has}" if (has := ads.source(slot, name)) else f"no {name}" for name in names]
     return f" (the shape has {', '.join(values)})" if values else ""
-
-
-def _clauses(expression: str) -> list[str]:
-    """The parts of an expression that must all be true."""
-    expression = expression.strip()
-    depth, cuts, wrapped = 0, [], expression.startswith("(")
-    for token in re.finditer(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|=\?=|&&|\|\||[?()\[\]{}]', expression):
-        if token[0] in "([{":
-            depth += 1
-        elif token[0] in ")]}":
-            depth -= 1
-            wrapped = wrapped and (depth > 0 or token.end() == len(expression))
-        elif depth == 0 and token[0] == "&&":
-            cuts.append(token.start())
-        elif depth == 0 and token[0] in ("||", "?"):
-            return [expression]
-    if wrapped:
-        return _clauses(expression[1:-1])
-    if not cuts:
-        return [expression]
-    bounds = zip([0, *(cut + 2 for cut in cuts)], [*cuts, len(expression)], strict=True)
-    return [clause for start, end in bounds for clause in _clauses(expression[start:end])]

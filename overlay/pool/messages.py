@@ -41,6 +41,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     used: dict[str, Resources] = field(default_factory=dict)  # by drone
     foreign: tuple[ForeignSlot, ...] = ()
     silent_schedds: dict[str, str] = field(default_factory=dict)
+    unreadable: tuple[str, ...] = ()  # idle jobs that cannot be matched, as SCHEDD#ID
     stale: str | None = None
 
 
@@ -62,6 +63,7 @@ class Right(Struct, frozen=True):
 
 class Observe(Struct, tag=True):
     interest: Interest
+    patience_s: float  # after which no further schedd is asked
 
 
 class Steer(Struct, tag=True):
@@ -69,6 +71,7 @@ class Steer(Struct, tag=True):
 
     routes: tuple[Route, ...]
     drains: tuple[str, ...]
+    dead: tuple[str, ...]  # drones whose ads are to be withdrawn
 
 
 class Inspect(Struct, tag=True):

@@ -6,7 +6,7 @@ from collections.abc import Set
 from typing import NamedTuple
 
 import htcondor2
-from classad2 import ClassAd, ExprTree
+from classad2 import ClassAd
 
 from overlay.config.start import DECLARED_RUNTIME
 from overlay.model.resources import Resources
@@ -18,7 +18,7 @@ UNIVERSES = (5, 10, 13)
 REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 MATCHED = (
     *(*REQUESTS, "Requirements", "Owner", "AcctGroup", "AccountingGroup", "MaxRuntime", "AllowedExecuteDuration"),
-    *("WhenToTransferOutput", "SuccessCheckpointExitCode", "OverlaySites"),
+    *("SuccessCheckpointExitCode", "OverlaySites"),
 )
 # These differ from job to job without making the jobs unlike, unless a job's Requirements read them.
 PERSONAL = (
@@ -34,13 +34,16 @@ class Profile:
     """What alike jobs have in common."""
 
     def __init__(self, ad: ClassAd) -> None:
+        for name in list(ad):
+            ads.balance(ad, name)
         self.ad = ad
         self.digest = ads.digest(ad)
         self.owner = ads.text(ad, "Owner")
-        declared_s = ads.as_number(ads.plain(ExprTree(DECLARED_RUNTIME).eval(ClassAd(), ad)))
+        declared_s = ads.as_number(ads.evaluate(DECLARED_RUNTIME, ClassAd(), ad))
         self.declared_s = math.ceil(declared_s) if declared_s else None
-        # A job that saves its state gets further with every run, however short.
-        self.resumes = "SuccessCheckpointExitCode" in ad or ads.text(ad, "WhenToTransferOutput") == "ON_EXIT_OR_EVICT"
+        # A job that saves its state gets further with every run, however short. ON_EXIT_OR_EVICT saves nothing at
+        # a drone's end, which is a fast shutdown.
+        self.resumes = "SuccessCheckpointExitCode" in ad
         read = [ads.references(ad, name) for name in ("Requirements", *REQUESTS)]
         self.personal = [name for name in PERSONAL if any(name.lower() in own for own, _ in read)]
         self.asks_of_slots: set[str] = set().union(*(other for _, other in read))
@@ -69,21 +72,22 @@ class Queue:
         self.location = location
         self.waiting: dict[JobId, Waiting] = {}
         self.running: dict[JobId, Running] = {}
+        self.unreadable: dict[JobId, str] = {}  # idle jobs, with the cause
         self.error: str | None = None
+        self.failures = 0  # in a row
         self.answered_at = time.monotonic()
         self._profiles: dict[str, Profile] = {}
         self._projection: list[str] = []
         self._changed_since = 0.0
-        self._next_scan_at = self._next_try_at = 0.0
+        self._next_scan_at = self.next_try_at = 0.0
 
     @property
     def schedd(self) -> htcondor2.Schedd:
         return htcondor2.Schedd(self.location)
 
     def refresh(self, asked_by_slots: Set[str]) -> None:
-        """On failure the last view stays, and a schedd that was slow to fail is left alone for a while."""
-        if (began := time.monotonic()) < self._next_try_at:
-            return
+        """On failure the last view stays, and `next_try_at` is the later the slower the schedd was to fail."""
+        began = time.monotonic()
         projection = sorted({*map(str.lower, (*MATCHED, *PERSONAL)), *asked_by_slots})
         full = began >= self._next_scan_at or not set(projection) <= set(self._projection)
         recent = "true" if full else f"EnteredCurrentStatus >= {self._changed_since:.0f}"
@@ -92,15 +96,15 @@ class Queue:
         try:
             found = self.schedd.query(constraint, projection if full else self._projection)
         except htcondor2.HTCondorException as error:
-            self.error = str(error)
-            self._next_scan_at, self._next_try_at = 0, time.monotonic() + 5 * (time.monotonic() - began)
+            self.error, self.failures, self._next_scan_at = str(error), self.failures + 1, 0
+            self.next_try_at = time.monotonic() + 5 * min(self.failures, 3) * (time.monotonic() - began)
             return
-        self.error, self.answered_at, self.running = None, began, {}
+        self.error, self.failures, self.answered_at, self.running = None, 0, began, {}
         if full:
             self._projection, self._changed_since = projection, 0
             used = {job.profile for job in self.waiting.values()}
             self._profiles = {key: kept for key, kept in self._profiles.items() if kept in used}
-            self.waiting = {}
+            self.waiting, self.unreadable = {}, {}
         if found:
             self._changed_since = (ads.number(found[0], "ServerTime") or 0) - 2
         while found:
@@ -111,11 +115,12 @@ class Queue:
     def _add(self, ad: ClassAd) -> None:
         job = ad["ClusterId"], ad["ProcId"]
         self.waiting.pop(job, None)
+        self.unreadable.pop(job, None)
         if ad["JobStatus"] == IDLE:
             try:
                 self.waiting[job] = self._waiting(ad)
-            except (ValueError, RuntimeError):  # such as text that is not UTF-8: one such job must not hide the rest
-                return
+            except ads.UNREADABLE as error:  # one such job must not hide the rest
+                self.unreadable[job] = str(error)
         elif slot := ads.text(ad, "RemoteHost"):
             self.running[job] = Running(slot, requested(ad, None) or Resources(1))
 
@@ -146,12 +151,12 @@ def requested(job: ClassAd, slot: ClassAd | None) -> Resources | None:
     """What a job asks for, which may depend on the slot. None if a request has no value."""
     amounts = []
     for name in REQUESTS:
-        if name not in job:
+        if not ads.source(job, name):
             amount: float | None = 0
         elif slot is None:
             amount = ads.number(job, name)
         else:
-            amount = ads.as_number(ads.plain(ExprTree(f"MY.{name}").eval(job, slot)))
+            amount = ads.as_number(ads.evaluate(f"MY.{name}", job, slot))
         if amount is None:
             return None
         amounts.append(max(0, math.ceil(amount)))

@@ -11,7 +11,7 @@ from classad2 import ClassAd
 from overlay.model.wording import one_line
 from overlay.pool import ads
 from overlay.pool.messages import Right
-from overlay.pool.steering import CANNOT_DRAIN, CANNOT_EDIT, post_orders, posted_orders
+from overlay.pool.steering import CANNOT_DRAIN, CANNOT_EDIT, CANNOT_WITHDRAW, post_orders, posted_orders
 from overlay.pool.watcher import Watcher
 
 
@@ -23,6 +23,9 @@ def overlay_rights(watcher: Watcher) -> Iterator[Right]:
     if read.problem:
         return
     yield _try("DAEMON on the collector, for drain orders", CANNOT_DRAIN, lambda: _order(collector))
+    yield _ping(
+        "ADVERTISE_STARTD on the collector, for dead drones", CANNOT_WITHDRAW, watcher.address, "ADVERTISE_STARTD"
+    )
     if not schedds:
         yield Right("a schedd", "the collector lists none. Start one, or wait for it to report")
     for schedd in schedds:

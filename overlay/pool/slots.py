@@ -70,9 +70,10 @@ class Slots:
             if (total := ads.number(ad, f"TotalSlot{amount}")) is not None:
                 step = 10 ** max(0, len(str(int(total))) - 2) if amount == "Disk" else 1
                 ad[amount] = int(total) // step * step
+        ads.balance(ad, "Start")
         read = self._asked | ads.references(ad, "Start")[0]
         for name in BOOKKEEPING:
-            if name in ad and name.lower() not in read:
+            if name.lower() not in read and ads.source(ad, name):
                 del ad[name]
         ad["Requirements"] = ExprTree("Start")
         self.kinds.setdefault(kind := ads.digest(ad), ad)

@@ -1,11 +1,11 @@
-"""What we write to the pool: routes on jobs, and orders for drones to fetch."""
+"""What we write to the pool: routes on jobs, orders for drones to fetch, and the end of dead drones' ads."""
 
 import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import htcondor2
-from classad2 import ClassAd
+from classad2 import ClassAd, ExprTree, quote
 
 from overlay.model.plan import Route
 from overlay.model.wording import one_line
@@ -18,6 +18,8 @@ REFUSED_PAUSE_S = 300
 ORDER_LIFETIME_S = 600
 CANNOT_EDIT = "a job that a drone's end cut short may land in too short a drone again"
 CANNOT_DRAIN = "drones cannot be drained, and go only when idle or out of time"
+CANNOT_WITHDRAW = "the slots of a drone that is killed outright attract jobs until their ads expire"
+WITHDRAWN_WITHIN_S = 10
 
 
 class Steering:
@@ -25,6 +27,7 @@ class Steering:
         self._watcher = watcher
         self._refused_at: dict[str, float] = {}
         self._ordered: set[str] = set()
+        self._withdrawn_at: dict[str, float] = {}
 
     def route(self, routes: Sequence[Route]) -> Iterator[str]:
         """Write what differs from the jobs' present routes. Yields what could not be done."""
@@ -68,6 +71,20 @@ class Steering:
         self._ordered = due
         if due:
             post_orders(self._watcher.collector, sorted(due), ORDER_LIFETIME_S)
+
+    def withdraw(self, drones: Sequence[str]) -> Iterator[str]:
+        """A refusal is silent here too, and shows as an ad that stays."""
+        now = time.monotonic()
+        self._withdrawn_at = {name: self._withdrawn_at.get(name, now) for name in drones}
+        if now - min(self._withdrawn_at.values(), default=now) > WITHDRAWN_WITHIN_S:
+            yield f"the collector lets overlay withdraw no ad, so {CANNOT_WITHDRAW}. Run `overlay check --connect`"
+        for name in drones:
+            query = {
+                "MyType": "Query",
+                "TargetType": "Machine",
+                "Requirements": ExprTree(f"OverlayDrone =?= {quote(name)}"),
+            }
+            self._watcher.collector.advertise([ClassAd(query)], "INVALIDATE_STARTD_ADS")
 
 
 def _edit(schedd: htcondor2.Schedd, constraint: str, **values: int) -> None:

@@ -30,16 +30,28 @@ class Watcher:
     def collector(self) -> htcondor2.Collector:
         return htcondor2.Collector(self.address)
 
-    def observe(self, interest: Interest) -> PoolView:
+    def observe(self, interest: Interest, patience_s: float) -> PoolView:
         if interest != self.matcher.interest:
             self.matcher = Matcher(interest)
+        deadline = time.monotonic() + patience_s
         self._find_schedds()
+        began = time.monotonic()
+        failed = (queue for queue in self.queues.values() if queue.failures and queue.next_try_at <= began)
+        retried = sorted(failed, key=lambda queue: queue.next_try_at)[:1]
         # Slots come before jobs, so that a job which starts in between is not seen as both busy there and waiting.
         for _ in range(2):
             slots = Slots(self.collector, interest, asked := self._asked_by_jobs)
             asked_by_slots = slots.asked_of_jobs()
-            for queue in self.queues.values():
-                queue.refresh(asked_by_slots)
+            # One that hangs costs 20 s, which the bindings do not let us shorten. Those that last answered go first.
+            healthy = sorted(
+                (q for q in self.queues.values() if not q.failures), key=lambda q: (bool(q.error), q.answered_at)
+            )
+            for queue in (*healthy, *retried):
+                if time.monotonic() < deadline:
+                    queue.refresh(asked_by_slots)
+                elif queue.answered_at < began:
+                    queue.error = queue.error or "other schedds left no time to ask it"
+            retried = []
             profiles = {job.profile for queue in self.queues.values() for job in queue.waiting.values()}
             self._asked_by_jobs = {name for profile in profiles for name in profile.asks_of_slots}
             if self._asked_by_jobs <= asked:
@@ -55,6 +67,7 @@ class Watcher:
             used=self._used(slots, interest.instance),
             foreign=tuple(slots.foreign),
             silent_schedds=silent,
+            unreadable=tuple(self._unreadable()),
             stale=stale,
         )
 
@@ -91,6 +104,13 @@ class Watcher:
                 stale=queue.error is not None,
             )
             yield job_class, ids
+
+    def _unreadable(self) -> Iterator[str]:
+        found = [(queue, list(queue.unreadable)) for queue in self.queues.values()]
+        found += [
+            (q, ids) for _, q, ids in self.members.values() if self.matcher.fit(q.waiting[ids[0]].profile).unreadable
+        ]
+        return (f"{queue.name}#{cluster}.{proc}" for queue, ids in found for cluster, proc in ids)
 
     def _used(self, slots: Slots, instance: str) -> dict[str, Resources]:
         """A slot that is claimed but runs nothing is free: its job still counts as waiting."""

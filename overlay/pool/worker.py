@@ -23,9 +23,9 @@ from overlay.pool.watcher import Watcher
 def answer(request: Request, watcher: Watcher, steering: Steering) -> Any:
     match request:
         case Observe():
-            return watcher.observe(request.interest)
+            return watcher.observe(request.interest, request.patience_s)
         case Steer():
-            return [*steering.drain(request.drains), *steering.route(request.routes)]
+            return [*steering.withdraw(request.dead), *steering.drain(request.drains), *steering.route(request.routes)]
         case Inspect():
             return list(inspect(watcher, request))
         case CheckRights():
@@ -53,8 +53,8 @@ def main(collector: str, token_dir: str, token_file: str = "") -> None:
                 if token_file:
                     copy_token(Path(token_file), Path(token_dir))
                 reply = msgspec.json.encode([None, answer(msgspec.json.decode(line, type=Request), watcher, steering)])
-            except (htcondor2.HTCondorException, OSError, ValueError) as error:
-                reply = msgspec.json.encode([str(error), None])
+            except Exception as error:  # a new worker would meet the same, and have forgotten which schedds are slow
+                reply = msgspec.json.encode([str(error) or repr(error), None])
             with open(replies, "wb", closefd=False) as pipe:
                 pipe.write(reply + b"\n")
     except BrokenPipeError:

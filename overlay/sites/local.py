@@ -4,9 +4,11 @@ A drone's log is locked before it starts, and its processes inherit the lock. So
 time, by any later daemon, with no process id that could have been reused.
 """
 
+import asyncio
 import fcntl
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -46,7 +48,7 @@ class Local:
             with self._log(drone.name).open("ab") as log:
                 fcntl.flock(log, fcntl.LOCK_EX)
                 child = subprocess.Popen(
-                    ["/bin/sh", script],
+                    ["/bin/sh", script, self._scratch_link(drone.name)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -68,14 +70,21 @@ class Local:
             raise SiteError(str(error)) from None
 
     async def cancel(self, remote_ids: Sequence[str], *, only_pending: bool) -> None:
-        for name in () if only_pending else remote_ids:
-            with suppress(FileNotFoundError, ProcessLookupError), self._log(name).open(errors="replace") as log:
-                if (pid := re.search(r"as process ([0-9]+)", log.readline())) and self._lives(name):
-                    os.kill(int(pid[1]), signal.SIGTERM)
+        """Stop whatever writes to the drone's log, which finds HTCondor even when the launcher has gone."""
+        logs = set() if only_pending else {self._log(name).resolve() for name in remote_ids}
+        for process in Path("/proc").glob("[0-9]*") if logs else ():
+            with suppress(OSError):
+                if (process / "fd/1").readlink() in logs:
+                    # TERM stops the launcher. On TERM alone, HTCondor would wait for its jobs.
+                    for number in (signal.SIGTERM, signal.SIGQUIT, signal.SIGCONT):
+                        os.kill(int(process.name), number)
 
     async def collect_logs(self, names: Sequence[str]) -> Mapping[str, str]:
         logs = {name: self._tail(name) for name in names if self._log(name).exists()}
         for name in names:
+            with suppress(OSError):  # the folder is still there if the launcher was killed
+                await asyncio.to_thread(shutil.rmtree, self._scratch_link(name).readlink(), ignore_errors=True)
+            self._scratch_link(name).unlink(missing_ok=True)
             self._log(name).unlink(missing_ok=True)
             (self._folder / f"{name}.sh").unlink(missing_ok=True)
         return logs
@@ -89,6 +98,9 @@ class Local:
 
     def _log(self, name: str) -> Path:
         return self._folder / f"{name}.log"
+
+    def _scratch_link(self, name: str) -> Path:
+        return self._folder.absolute() / f"{name}.scratch"
 
     def _row(self, name: str) -> Listed:
         started_at = (self._folder / f"{name}.sh").stat().st_mtime

@@ -62,6 +62,7 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
         "OverlayEndsAt": "$(OVERLAY_ENDS_AT)",
         "OverlayDefaultRuntime": str(default_runtime_s),
         "OverlayDraining": "false",
+        "ClassAdLifetime": "3 * $(UPDATE_INTERVAL)",
     }
     settings = {
         "OVERLAY_DRONE": name,

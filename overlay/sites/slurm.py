@@ -4,10 +4,13 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from overlay.config.design import Design
 from overlay.config.reader import Keys
 from overlay.model.drone import Outcome, shape_in_name
 from overlay.model.lifecycle import Listed, Phase
+from overlay.model.wording import span
 from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Place, Refused, SiteError, Unsure
 from overlay.sites.shell import LocalShell, Reply, Shell
 from overlay.sites.ssh import SshShell, ssh_problems
@@ -50,6 +53,8 @@ FILTERS = [
 ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
 REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
 DOUBT = re.compile(r"timed out|send/recv|[Zz]ero bytes|Unexpected message|[Cc]onnection (reset|failure)")
+# Not PartitionConfig or PartitionNodeLimit, which Slurm also gives while nodes are only down or drained.
+HOPELESS = re.compile(r"PartitionTimeLimit|BadConstraints|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+")
 IN_WORK_DIR = 'cd && umask 077 && mkdir -p -- "$0" && cd -- "$0" && '
 PRINT_LOGS = f"""for name; do
     printf '\\n\\036%s\\n' "$name"; tail -c {LOG_TAIL_BYTES} "$name.log" 2>/dev/null; rm -f "$name.log";
@@ -94,7 +99,7 @@ class Slurm:
             for name, row in _rows(reply.stdout, cluster):
                 ours = shape_in_name(name, self._place.instance, self._place.site)
                 if ours and (name not in drones or row.phase is not Phase.ENDED):
-                    drones[name] = row
+                    drones[name] = replace(row, hopeless=False) if self._has_choice(ours) else row
         return drones
 
     async def cancel(self, remote_ids: Sequence[str], *, only_pending: bool) -> None:
@@ -115,6 +120,14 @@ class Slurm:
         reply = await self._sbatch("overlay-check", design, "#!/bin/sh\n", "--test-only")
         if reply.status:
             raise Refused(reply.complaint)
+        # Unless the site sets EnforcePartLimits, the test passes a walltime that is too long. A QOS may lift the limit.
+        partition = re.search(r" in partition (\S+)", reply.stderr)
+        if partition and "qos" not in design.options and not self._has_choice(design.shape.name):
+            cluster = design.options.get("clusters", design.options.get("cluster", ""))
+            limits = await self._run("sinfo", *_on(cluster), "-h", f"--partition={partition[1]}", "--format=limit|%l")
+            limit = re.search(r"limit\|(\S+)", limits.stdout)
+            if limit and (most_s := _seconds(limit[1])) and design.shape.walltime_s > most_s:
+                raise Refused(f"partition {partition[1]} allows {span(most_s)} at most. Shorten the shape's walltime")
 
     async def close(self) -> None:
         await self._shell.close()
@@ -144,6 +157,11 @@ class Slurm:
         folder = self._config.command_dir
         return ["env", *(f"-u{variable}" for variable in FILTERS), f"{folder}/{name}" if folder else name]
 
+    def _has_choice(self, shape_name: str) -> bool:
+        """Of several partitions, one may take a drone while Slurm gives the reason of another."""
+        shape = self._config.shapes.get(shape_name)
+        return "," in (self._config.options | (shape.options if shape else {})).get("partition", "")
+
     def _clusters(self) -> set[str]:
         """Where a submission whose reply was lost may have gone; "" is the login node's own cluster."""
         options = [self._config.options | shape.options for shape in self._config.shapes.values()]
@@ -170,7 +188,9 @@ def _rows(listing: str, cluster: str) -> Iterator[tuple[str, Listed]]:
         detail = state if reason.strip() == "None" else f"{state} ({reason.strip()[:200]})"
         phase = Phase.ENDED if outcome else PHASES.get(state, Phase.UNKNOWN)
         remote_id = f"{number};{cluster}" if cluster else number
-        yield name, Listed(remote_id, phase, _seconds(elapsed), int(cores), outcome, detail)
+        hopeless = phase is Phase.PENDING and bool(HOPELESS.fullmatch(reason.strip()))
+        suspended = state in ("SUSPENDED", "STOPPED")
+        yield name, Listed(remote_id, phase, _seconds(elapsed), int(cores), outcome, detail, hopeless, suspended)
 
 
 def _seconds(elapsed: str) -> int | None:

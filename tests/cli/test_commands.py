@@ -75,7 +75,7 @@ def test_check_names_each_missing_right(overlay):
     overlay.config["pool"]["token_file"] = str(lab.token("overlay", "READ"))
     overlay.config["drone"]["token_file"] = str(lab.token("drone", "READ", "ADVERTISE_MASTER"))
     overlay.shape["options"] = {"partition": "none"}
-    expected = ["DAEMON on the collector", "WRITE on schedd", "ADVERTISE_STARTD", "shape hpc/node"]
+    expected = ["DAEMON on the collector", "for dead drones", "WRITE on schedd", "ADVERTISE_STARTD", "shape hpc/node"]
     assert [words for words, line in zip(expected, missing(overlay), strict=True) if words in line] == expected
     lab.stop("sshd")
     lab.stop("collector")

@@ -38,6 +38,19 @@ def test_a_refusing_site_is_asked_once_and_passed_over(overlay):
     assert "nvalid partition" in warnings(overlay)
 
 
+def test_a_drone_that_can_never_start_is_a_refusal_and_one_that_must_wait_is_not(overlay):
+    overlay.shape["walltime"] = "48h"
+    assert "partition batch allows 1d" in overlay.command("check", "--connect", status=1)
+    overlay.site["shapes"]["later"] = overlay.shape | {"walltime": "1h", "price": 1, "options": {"partition": "closed"}}
+    overlay.shape["attributes"], overlay.site["shapes"]["later"]["attributes"] = {"Long": True}, {"Long": False}
+    overlay.submit("requirements = Long")
+    patient = overlay.submit("requirements = !Long")
+    overlay.start()
+    wait_for(lambda: "PartitionTimeLimit" in warnings(overlay) and overlay.slurm_jobs("CANCELLED"), "a pause")
+    wait_for(lambda: "PENDING (PartitionDown)" in overlay.command("explain", patient), "the site's reason")
+    assert all(".node." in name for name in overlay.slurm_jobs("CANCELLED"))
+
+
 def test_a_site_that_hangs_delays_no_other(overlay):
     overlay.config["sites"]["stuck"] = overlay.site | {"command_dir": str(overlay.lab.work_dir), "timeout": "10m"}
     (hang := overlay.lab.work_dir / "squeue").write_text("#!/bin/sh\nsleep 600\n")
@@ -67,7 +80,9 @@ def test_jobs_that_never_take_their_drone_stop_getting_one(overlay, cause):
     overlay.start()
     overlay.says(cause)
     overlay.says("ended, done")
-    assert "not launched until" in overlay.command("explain", str(cluster))
+    said = overlay.command("explain", str(cluster))
+    assert "not launched until" in said
+    assert "fits is paused" in said
     assert (overlay.json("plan")["launches"], len(overlay.slurm_jobs())) == ([], 1)
 
 

@@ -61,6 +61,7 @@ def test_a_drone_says_who_it_is_keeps_its_token_and_leaves_when_idle(overlay):
     address, microarch = drone.slot("MyAddress", "Microarch")
     assert "CCBID" in address
     assert microarch != "wishful"
+    assert drone.slot("ClassAdLifetime") == ["180"]
     signature = lab.drone_token.read_text().strip().rpartition(".")[2]
     (token_file,) = drone.scratch.glob("*/tokens/*")
     assert token_file.stat().st_mode & 0o077 == 0
@@ -131,6 +132,28 @@ def test_the_end_comes_from_the_walltime_that_was_granted(overlay, monkeypatch, 
     (ends_at,) = drone.slot("OverlayEndsAt")
     granted = run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-h", "-j", drone.job, "-o", "%e")
     assert int(ends_at) == int(granted) - 30
+
+
+def test_a_cancelled_drone_leaves_no_ad_and_its_jobs_go_back_to_the_queue(overlay):
+    lab = overlay.lab
+    overlay.submit_gated(count=4)
+    drone = Drone(overlay)
+    overlay.wait_for_starts(4)
+    lab.run("scancel", drone.job)
+    drone.end()
+    assert lab.run("condor_status", "-af", "Name").split() == []
+    wait_for(lambda: "2" not in lab.run("condor_q", "-af", "JobStatus"), "the jobs to stop")
+    assert lab.run("condor_q", "-af", "JobStatus").split() == ["1"] * 4
+
+
+def test_the_launcher_withdraws_the_ads_of_a_startd_that_crashed(overlay):
+    drone = Drone(overlay, idle_exit="5m")
+    drone.slot("Name")
+    (log,) = drone.scratch.glob("*/log/StartLog")
+    psutil.Process(int(re.search(r"PID = ([0-9]+)", log.read_text())[1])).kill()
+    overlay.lab.run("scancel", drone.job, check=False)
+    drone.end()
+    assert overlay.lab.run("condor_status", "-af", "Name").split() == []
 
 
 def test_start_takes_only_jobs_of_its_groups_that_fit_its_time_and_routes(overlay):

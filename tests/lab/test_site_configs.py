@@ -112,7 +112,7 @@ def test_what_overlay_may_do(production_lab, tmp_path):
     # HTCondor has no right to edit that does not include the right to submit.
     writing = reading | {"edit jobs", "submit"}
     assert allowed(lab, lab.token("overlay", "READ", "WRITE"), tmp_path) == writing
-    assert allowed(lab, lab.overlay_token, tmp_path) == writing | {"order a drain"}
+    assert allowed(lab, lab.overlay_token, tmp_path) == writing | {"order a drain", "be a startd"}
 
 
 @pytest.mark.parametrize("rights", [DRONE_RIGHTS, ()], ids=["limited", "unlimited"])

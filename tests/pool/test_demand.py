@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from classad2 import ClassAd
 
 from overlay.daemon import queries
 from overlay.daemon.fleet import Fleet
@@ -11,6 +12,7 @@ from overlay.daemon.observer import Observer
 from overlay.lab.waiting import wait_for
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool
+from overlay.pool.queue import Profile
 from overlay.setup import load_setup
 from overlay.store.store import Store
 
@@ -26,6 +28,10 @@ FITTING = [
     "requirements = TARGET.Cpus > MY.ProcId",
     "request_cpus = TARGET.Cpus",
     "transfer_input_files = https://example.org/data",
+    "requirements = " + " && ".join(f'(Machine != "h{n}")' for n in range(400)),
+    "requirements = " + " || ".join(f"Cpus == {n}" for n in range(400)),
+    "request_memory = ifThenElse(NumJobStarts > 0, 2 * RequestMemory, 512)",
+    "requirements = 'x y' =?= undefined",
 ]
 MISFITS = {
     "request_cpus = 5": "cores: it asks for 5, and the shape has 4",
@@ -39,6 +45,8 @@ MISFITS = {
     "+Least = Half * 2\n+Half = 3\nrequirements = TARGET.Cpus >= MY.Least": "TARGET.Cpus >= MY.Least",
     "should_transfer_files = NO": "FileSystemDomain",
     "requirements = 1 / 0": "Requirements: 1 / 0",
+    "requirements = MY.ProcId > 0": "MY.ProcId > 0 is not true",
+    "requirements = " + " && ".join(f"Cpus != {n}" for n in range(400)): "Cpus != 4 is not true",
     "request_memory = NoSuchAttribute": "is not a number",
     "request_cpus = 1e30": "is not a number",
     '+OverlaySites = "elsewhere"': "route:",
@@ -73,7 +81,27 @@ async def test_jobs_are_demand_if_they_would_match_and_explain_says_why_not(over
         for cluster, words in misfits.items():
             (report,) = await pool.inspect(None, cluster, 0)
             assert words in report.obstacles["hpc/node"][0]
+            assert "has no )" not in report.obstacles["hpc/node"][0]
             assert len(report.obstacles["hpc/node"]) == 1 or "number" in words
+
+
+def test_an_odd_job_is_matched_or_reported_and_hides_no_other(overlay):
+    latin = b'executable = /bin/true\nrequirements = Machine != "caf\xe9"\n+OverlaySites = "hpc,caf\xe9"\nqueue'
+    (file := overlay.lab.work_dir / "latin.sub").write_bytes(latin)
+    overlay.lab.run("condor_submit", file)
+    deep = overlay.submit("requirements = 0 < " + " + ".join(["Cpus"] * 600))
+    assert "cannot be evaluated" in overlay.command("explain", deep)
+    overlay.start()
+    overlay.says("1 waiting job cannot be read")
+    overlay.finished(deep - 1)
+
+
+@pytest.mark.parametrize(
+    ("written", "resumes"),
+    [("SuccessCheckpointExitCode = 85", True), ('WhenToTransferOutput = "ON_EXIT_OR_EVICT"', False)],
+)
+def test_only_a_job_that_checkpoints_itself_survives_a_drones_end(written, resumes):
+    assert Profile(ClassAd(f"[{written}]")).resumes is resumes
 
 
 async def test_a_site_kept_for_groups_sees_only_their_jobs(overlay):
@@ -127,6 +155,16 @@ async def test_all_schedds_are_followed_and_a_dead_one_hides_no_other(overlay, l
     overlay.lab.stop("second")
     view = await look(lambda view: view.silent_schedds)
     assert (counts(view), view.stale) == ([(1, False), (2, True), (297, False)], None)
+
+
+async def test_frozen_schedds_do_not_use_up_the_timeout(overlay, look):
+    frozen = {overlay.lab.add_schedd(name): overlay.lab.pid(name) for name in ("second", "third")}
+    overlay.submit(count=3)
+    await look(lambda view: view.jobs and not view.silent_schedds)
+    for pid in frozen.values():
+        os.kill(pid, signal.SIGSTOP)
+    view = await look(bool)
+    assert (counts(view), view.stale, view.silent_schedds.keys()) == ([(3, False)], None, frozen.keys())
 
 
 async def test_a_failed_query_leaves_the_last_view_marked_stale(overlay, look):
