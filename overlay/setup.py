@@ -17,6 +17,8 @@ from overlay.predict.runtime import default_runtime
 from overlay.sites.backend import Place
 from overlay.sites.registry import backends, open_backend
 
+USUAL_WAIT_PRICE = 0.02
+
 
 class Setup(Struct, frozen=True):
     config: Config
@@ -30,12 +32,20 @@ class Setup(Struct, frozen=True):
         return default_runtime(self.config.jobs.default_runtime_s, longest_s)
 
     @property
+    def billed_wait_price(self) -> float:
+        """Unlike the policy's, it does not change with the sites, so that two federations' bills compare."""
+        return USUAL_WAIT_PRICE if (given := self.config.policy.prices.wait) is None else given
+
+    @property
     def policy(self) -> PolicySettings:
         given = self.config.policy
+        # Prices may be in any currency, and a wait that nobody has priced must not look cheap beside them.
+        dearest = max((design.shape.price for design in self.designs.values()), default=0)
         return PolicySettings(
             name=given.name,
             theta=given.theta,
-            wait_price=given.prices.wait,
+            wait_price=max(USUAL_WAIT_PRICE, 2 * dearest) if given.prices.wait is None else given.prices.wait,
+            thrifty=given.prices.wait is not None,
             ageing_s=given.ageing_s,
             patience_s=given.patience_s,
             options=given.options,

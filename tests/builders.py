@@ -61,11 +61,11 @@ def a_drone(state=State.SERVING, site="hpc", shape="node", cores=4, used=0, age_
     )
 
 
-def a_snapshot(waiting=(), sites=None, drones=(), policy="overlay", theta=0.5, **rest):
+def a_snapshot(waiting=(), sites=None, drones=(), policy="overlay", theta=0.5, thrifty=False, **rest):
     sites = tuple(sites or [a_site()])
     keys = tuple(shape.key for site in sites for shape in site.shapes)
     waiting = tuple(job if job.shapes else replace(job, shapes=keys, kinds=job.kinds or ("ours",)) for job in waiting)
-    settings = PolicySettings(name=policy, theta=theta)
+    settings = PolicySettings(name=policy, theta=theta, thrifty=thrifty)
     return Snapshot(now=NOW, sites=sites, jobs=waiting, drones=tuple(drones), policy=settings, **rest)
 
 

@@ -173,9 +173,10 @@ def tune(
         logs = [tuning.first_days(log, days) if days else log for log in logs]
         tasks = {(LOGS, policy): tuning.task(world, logs, policy) for policy in policies}
     else:
-        tasks = {
-            (f, policy): tuning.federation_task(f, policy) for policy in policies for f in federations or FEDERATIONS
-        }
+        tasks = {}
+        for policy in policies:
+            for federation in federations or FEDERATIONS:
+                tasks |= tuning.federation_tasks(federation, policy)
     make_folder(out.parent)
     with _writing(out):
         tuning.write_searches(out, {})  # a bad file is better found before the search than after it

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from overlay.cli.bench import bench, compare
 from overlay.cli.options import config_option, json_option
 from overlay.cli.simulate import simulate
 from overlay.model.errors import BadInput, Failure
@@ -32,7 +33,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
 
 
-main.add_command(simulate)
+for command in (simulate, bench, compare):
+    main.add_command(command)
 
 
 @main.command()

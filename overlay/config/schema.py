@@ -97,7 +97,7 @@ class JobsConfig(Section, frozen=True, kw_only=True):
 
 
 class Prices(Section, frozen=True, kw_only=True):
-    wait: Number = 0.02
+    wait: Number | None = None
     carbon: Number = 0.0
 
 

@@ -27,6 +27,7 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     name: str = "overlay"
     theta: float = 0.5
     wait_price: float = 0.02  # per core-hour waited
+    thrifty: bool = False  # the admin has priced waiting, so jobs may be kept waiting to save money
     ageing_s: Annotated[int, Meta(gt=0)] = 3600  # a job that has waited this long counts double
     patience_s: int = 300  # a drone that is pending for longer may be backed up by one elsewhere
     options: dict[str, float] = field(default_factory=dict)  # the policy's own

@@ -50,6 +50,11 @@ class Allowance:
             return f"at its limit of {limits.drones} drones"
         return None
 
+    def is_only_full(self, shape: Shape) -> bool:
+        """It would take this shape if its own drones left room."""
+        in_service = self.cores and not (self.site.closed or shape.paused or self.lack_of_budget(shape))
+        return bool(in_service and self.lack_of_room(shape))
+
     def lack_of_budget(self, shape: Shape) -> str | None:
         if (budget := self.site.budget) is None:
             return None

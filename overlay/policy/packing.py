@@ -57,6 +57,7 @@ class Packing:
         self.launches: list[Launch] = []
         self.retirements: dict[str, str] = {}
         self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
+        self.passed_over: dict[str, str] = {}  # why a shape is not worth launching
         self._takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
         for job in self.jobs:
             for key in job.shapes:
@@ -183,7 +184,10 @@ class Packing:
     def _why_waiting(self, job: JobClass, otherwise: str) -> str:
         if job.stale:
             return "their schedd does not answer"
-        reasons = [f"{shape.key}: {self.refusal(shape) or otherwise}" for shape in self.shapes_for(job)[:5]]
+        reasons = [
+            f"{shape.key}: {self.refusal(shape) or self.passed_over.get(shape.key, otherwise)}"
+            for shape in self.shapes_for(job)[:5]
+        ]
         return "; ".join(reasons) or "no shape takes them"
 
 

@@ -64,7 +64,7 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
         sum(getattr(s, name) for s in sites.values()) for name in ("money", "carbon_kg", "useful_core_hours")
     )
     carbon_cost = carbon_kg * (prices.carbon if carbon_price is None else carbon_price)
-    wait_cost = prices.wait * float(cores @ np.maximum(waited - max_delay_s, 0)) / 3600
+    wait_cost = run.world.setup.billed_wait_price * float(cores @ np.maximum(waited - max_delay_s, 0)) / 3600
     took, critical = _workflows(run)
     late = took > critical + max_delay_s if len(took) else waited > max_delay_s
     used = len({attempt.drone for attempt in run.attempts})

@@ -31,7 +31,8 @@ def settings_for(name: str, configured: PolicySettings, scenario: str = LOGS) ->
         raise BadInput(f'Unknown policy "{name}". {suggest(name, POLICIES)}')
     if name == configured.name:
         return configured
-    trials = _searches().get(scenario, {}).get(name)
+    # A search at one load, "FEDERATION at LOAD", goes before the federation's own.
+    trials = _searches().get(scenario, {}).get(name) or _searches().get(scenario.partition(" at ")[0], {}).get(name)
     return with_options(configured, name, min(trials, key=lambda trial: trial.bill).options if trials else {})
 
 

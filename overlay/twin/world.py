@@ -26,7 +26,9 @@ class World(Struct, frozen=True):
             for what, series in (("queue waits", site.queue_wait_s), ("carbon intensity", site.carbon)):
                 if not series.covers(start, end):
                     given = f"{moment(series.first_at)} to {moment(series.last_at)}"
-                    notes.append(f"The series of {what} at {name} covers only {given}; its nearest value stands in for the rest.")
+                    notes.append(
+                        f"The series of {what} at {name} covers only {given}; its nearest value stands in for the rest."
+                    )
         sites = {name: site.config for name, site in self.sites.items()}
         if names := [name for name, site in sites.items() if not all(s.watts for s in site.shapes.values())]:
             notes.append(f"Energy and carbon leave out the shapes without `watts` at {', '.join(names)}.")

@@ -53,6 +53,29 @@ def test_a_long_backlog_alone_drains_nothing():
     assert not retired(decide(a_snapshot([jobs(99, waited_s=9 * HOUR)], [a_site(limits={"cores": 8})], drones)))
 
 
+def test_with_a_price_on_waiting_jobs_wait_for_a_full_cheap_site_until_that_costs_more():
+    sites, full = [a_site(limits={"cores": 8}), a_site("dear", price=0.05)], [a_drone(used=4), a_drone(used=4)]
+
+    def plan(waiting, thrifty=True):
+        return decide(a_snapshot([waiting], sites, full, thrifty=thrifty))
+
+    assert launched(plan(jobs(4), thrifty=False)) == ["dear/node"]
+    assert "more than hpc/node" in next(iter(plan(jobs(4)).waits.values()))
+    assert launched(plan(jobs(4, waited_s=HOUR))) == ["dear/node"]
+    assert 0 < len(plan(jobs(400)).launches) < 100, "a backlog spills, but not all of it"
+    assert launched(plan(jobs(4, shapes=("dear/node",)))) == ["dear/node"]
+
+
+def test_a_dear_drone_is_drained_when_the_cheap_site_has_room_unless_jobs_need_it():
+    dear = a_drone(site="dear", used=2, age_s=900, price=0.05)
+
+    def plan(waiting=(), limits=None, **rest):
+        return decide(a_snapshot(waiting, [a_site(limits=limits), a_site("dear", price=0.05)], [dear], **rest))
+
+    assert (retired(plan()), retired(plan(limits={"drones": 0}))) == ({dear.name}, set())
+    assert retired(plan(memory=plan([jobs(shapes=("dear/node",))]).memory)) == set()
+
+
 def test_a_stuck_drone_is_backed_up_when_the_wait_costs_more_than_the_dearer_site():
     sites = [a_site("slow"), a_site("dear", price=0.05)]
 

@@ -38,6 +38,7 @@ class CobaldPolicy:
         "high_allocation": 0.9,
         "cores_per_minute": 2,
         "min_drones": 1,
+        "price_ratio": 0,  # if set, shapes dearer than so many times the cheapest get no controller
         "idle_minutes": 0,
     }
 
@@ -51,7 +52,10 @@ class CobaldPolicy:
         # Before the controllers, whose sensing drones would otherwise take the room that a starved job needs.
         launch_for_the_starved(packing)
         memory = {"at": snapshot.now}
+        cheapest = min((shape.price for shape in packing.shapes.values() if shape.price), default=0.0)
         for key, shape in sorted(packing.shapes.items(), key=lambda item: item[1].price):
+            if options["price_ratio"] and shape.price > options["price_ratio"] * cheapest:
+                break
             pool = _Drones(fleets[key], snapshot.memory.get(key, 0.0))
             LinearController(
                 pool,

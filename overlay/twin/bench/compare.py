@@ -67,8 +67,11 @@ class Contest(Struct, frozen=True, kw_only=True):
 
     def conclude(self, outcomes: Sequence[tuple[Result, Summary]]) -> Comparison:
         overall = standings({summary.label: [result] for result, summary in outcomes}, parts_of_one_run=True)
-        slo, prices = self._slo(), [contender.world.setup.config.policy.prices for contender in self.contenders]
-        if len({(p.wait, p.carbon if self.carbon_price is None else None) for p in prices}) > 1:
+        slo, setups = self._slo(), [contender.world.setup for contender in self.contenders]
+        if (
+            len({(s.billed_wait_price, self.carbon_price is None and s.config.policy.prices.carbon) for s in setups})
+            > 1
+        ):
             overall.warnings.insert(0, "THE BILLS ARE NOT COMPARABLE: the configurations' policy.prices differ.")
         notes = [
             f"Each contender ran once. The samples are stretches of that run: {counted(overall.samples, 'block')} of"

@@ -112,7 +112,7 @@ def write_runs(path: Path, matrix: Matrix, results: Sequence[Result]) -> None:
 def _run(matrix: Matrix, case: Case) -> Result:
     world = load_federation(case.federation)
     load = generate(world, case.pattern, case.load, case.seed, matrix.hours)
-    policy = settings_for(case.policy, world.setup.policy, scenario=case.federation)
+    policy = settings_for(case.policy, world.setup.policy, scenario=f"{case.federation} at {case.load:g}")
     closed_loop_slo_s = matrix.slo_s if matrix.closed_loop else None
     run = simulate(world, load.trace, policy, seed=case.seed, closed_loop_slo_s=closed_loop_slo_s)
     return measure(run, Slo(matrix.slo_s, matrix.window_cycles * world.setup.config.cycle_s, load.changes_s))

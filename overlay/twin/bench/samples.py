@@ -52,7 +52,7 @@ def measure(
     samples = []
     for number, stretch in enumerate(_stretches(run, cuts_s)):
         spent, own = figures(stretch, carbon_price=carbon_price), block == number
-        wait_cost = run.world.setup.config.policy.prices.wait * float(core_s_waited[own].sum()) / 3600
+        wait_cost = run.world.setup.billed_wait_price * float(core_s_waited[own].sum()) / 3600
         sample = Sample(
             bill=spent.money + spent.carbon_cost + wait_cost,
             jobs=int(own.sum()),

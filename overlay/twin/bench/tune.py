@@ -28,10 +28,12 @@ HOURS = 12  # of each generated load
 NOISE = 0.005
 
 _IDLE = (0.25, 1, 2, 0, 10, 20, 40, 80, 160)  # 0 stands for the configured `idle_exit`, by default 5 minutes
+_SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 1)
 # The values that each option may take, in order. The slowest search comes first.
 LADDERS: dict[str, dict[str, tuple[float, ...]]] = {
     "cobald": {
         "cores_per_minute": (0.03, 0.125, 0.5, 2, 8, 32, 128),
+        "price_ratio": (1, 1.6, 2.5, 4, 0),  # 0 stands for no limit
         "min_drones": (0, 1, 2, 4, 8),
         "high_allocation": (0.3, 0.5, 0.7, 0.9, 0.97, 0.999),
         "low_utilisation": (0.1, 0.3, 0.5, 0.7, 0.9, 0.97),
@@ -42,17 +44,25 @@ LADDERS: dict[str, dict[str, tuple[float, ...]]] = {
         "pending_share": (0.01, 0.04, 0.12, 1 / 3, 0.6, 1, 2, 4),
         "retire_minutes": (0, 60, 180, 480, 1440, 2880),
     },
-    "greedy": {"idle_minutes": _IDLE, "forget_hours": (0, 0.02, 0.2, 1, 6, 48)},
-    "static": {"share": (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 1)},
+    # With no memory, or no fleet, these two would no longer follow their rules.
+    "greedy": {"idle_minutes": _IDLE, "forget_hours": (0.2, 1, 6, 48)},
+    "static": {"share": _SHARES[1:], "gpu_share": _SHARES},
     "round-robin": {"idle_minutes": _IDLE},
 }
 
 
-def federation_task(name: str, policy: str) -> Callable[[], list[Trial]]:
-    """Every pattern once, at alternating loads."""
+def federation_tasks(name: str, policy: str) -> dict[tuple[str, str], Callable[[], list[Trial]]]:
+    """By scenario and policy: every pattern once, at alternating loads. A fixed fleet is also sized to each load."""
     world = load_federation(name)
-    traces = [generate(world, pattern, load, SEED, HOURS).trace for pattern, load in zip(PATTERNS, cycle(LOADS[::-1]))]
-    return task(world, traces, policy)
+    scenarios: dict[str, Sequence[float]] = {name: LOADS[::-1]}
+    if policy == "static":
+        scenarios |= {f"{name} at {load:g}": [load] for load in LOADS}
+    return {
+        (scenario, policy): task(
+            world, [generate(world, *pair, SEED, HOURS).trace for pair in zip(PATTERNS, cycle(loads))], policy
+        )
+        for scenario, loads in scenarios.items()
+    }
 
 
 def task(world: World, traces: Sequence[Trace], policy: str) -> Callable[[], list[Trial]]:
