@@ -139,7 +139,16 @@ def test_a_cancelled_drone_leaves_no_ad_and_its_jobs_go_back_to_the_queue(overla
     overlay.submit_gated(count=4)
     drone = Drone(overlay)
     overlay.wait_for_starts(4)
-    lab.run("scancel", drone.job)
+    # Slurm signals all processes. The worst order has one job die before its starter hears of it.
+    (log,) = drone.scratch.glob("*/log/MasterLog")
+    master = psutil.Process(int(re.search(r"PID = ([0-9]+)", log.read_text())[1]))
+    family = {process.name(): process for process in master.children(recursive=True)}
+    (job,) = (starter := family["condor_starter"]).children()
+    family["condor_procd"].terminate()
+    family["condor_procd"].wait(30)
+    job.terminate()
+    starter.wait(30)
+    lab.run("scancel", drone.job, check=False)
     drone.end()
     assert lab.run("condor_status", "-af", "Name").split() == []
     wait_for(lambda: "2" not in lab.run("condor_q", "-af", "JobStatus"), "the jobs to stop")
