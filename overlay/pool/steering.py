@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 import htcondor2
@@ -73,7 +74,7 @@ class Steering:
             post_orders(self._watcher.collector, sorted(due), ORDER_LIFETIME_S)
 
     def withdraw(self, drones: Sequence[str]) -> Iterator[str]:
-        """A refusal is silent here too, and shows as an ad that stays."""
+        """A refusal may be silent here too, and shows as an ad that stays."""
         now = time.monotonic()
         self._withdrawn_at = {name: self._withdrawn_at.get(name, now) for name in drones}
         if now - min(self._withdrawn_at.values(), default=now) > WITHDRAWN_WITHIN_S:
@@ -84,7 +85,8 @@ class Steering:
                 "TargetType": "Machine",
                 "Requirements": ExprTree(f"OverlayDrone =?= {quote(name)}"),
             }
-            self._watcher.collector.advertise([ClassAd(query)], "INVALIDATE_STARTD_ADS")
+            with suppress(htcondor2.HTCondorException):  # the ad stays, and drains and routes must still be written
+                self._watcher.collector.advertise([ClassAd(query)], "INVALIDATE_STARTD_ADS")
 
 
 def _edit(schedd: htcondor2.Schedd, constraint: str, **values: int) -> None:

@@ -28,6 +28,8 @@ def start_drone(overlay):
         return processes
 
     yield start
+    if overlay.process and overlay.process.poll() is None:
+        processes += psutil.Process(overlay.process.pid).children(recursive=True)
     overlay.kill()
     kill(processes)
 
@@ -36,6 +38,13 @@ def kill(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def kill_outright(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+    kill(processes)
 
 
 def wait_until_no_trace(overlay):
@@ -51,17 +60,30 @@ def test_the_ads_of_a_drone_that_is_killed_outright_are_withdrawn(overlay, start
     assert lent == (set() if os.getuid() else {"log", "spool", "execute", "tokens"})
     other = 'MyType = "Machine"\nName = "slot1@desk"\nMyAddress = "<127.0.0.1:0>"\n'
     overlay.lab.run("condor_advertise", "UPDATE_STARTD_AD", input=other)
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.suspend()
-    kill(processes)
+    kill_outright(processes)
     wait_for(
         lambda: overlay.lab.run("condor_status", "-af", "Name").split() == ["slot1@desk"], "only its ads to go", 30
     )
 
 
-def test_htcondor_leaves_by_itself_when_its_launcher_is_killed(overlay, start_drone):
-    overlay.config["drone"] |= {"idle_exit": "8s", "boot_timeout": "12s"}
+def test_no_job_is_blamed_while_a_dead_ad_cannot_be_withdrawn(overlay, start_drone):
+    overlay.config["pool"]["token_file"] = str(overlay.lab.token("overlay", "READ"))
+    overlay.config["drone"]["idle_exit"] = "8s"
+    kill_outright(start_drone())
+    overlay.lab.stop("negotiator")
+    overlay.submit()
+    overlay.says("withdraw no ad")
+    wait_for(lambda: overlay.log.count(" planned: ") >= 3, "a second drone for the job")
+    assert "gave it none" not in overlay.log
+
+
+@pytest.mark.parametrize("when", ["idle", "out of time"])
+def test_htcondor_leaves_by_itself_when_its_launcher_is_killed(overlay, start_drone, when):
+    if when == "idle":
+        overlay.config["drone"] |= {"idle_exit": "8s", "boot_timeout": "12s"}
+    else:
+        overlay.config["sites"]["here"]["shapes"]["one"]["walltime"] = "30s"
+        overlay.config["drone"]["idle_exit"] = "20s"
     overlay.config["drone"]["condor_config"]["UPDATE_INTERVAL"] = "2"
     start_drone()[0].kill()
     wait_until_no_trace(overlay)
