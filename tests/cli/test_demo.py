@@ -17,7 +17,7 @@ def survivors(output):
     return [process.info for process in psutil.process_iter(["cmdline", "environ"]) if folder in str(process.info)]
 
 
-def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
+def test_the_demo_and_the_example_run_from_a_wheel_outside_the_checkout(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
     )
@@ -33,6 +33,9 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert "49 jobs ran" in done.stdout
     assert "hpc/wide: memory" in done.stdout
     assert survivors(done.stderr) == []
+    example = [*command[:-1], "simulate", "--policy", "static", "--out", "run"]
+    subprocess.run(example, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, check=True)
+    assert "<svg" in (tmp_path / "run/report.html").read_text()
 
 
 def test_ctrl_c_leaves_nothing_behind():

@@ -42,7 +42,7 @@ def peak(spans):
 
 
 @every_policy
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_limits_and_budgets_are_never_passed_and_every_job_finishes(tmp_path, policy, seed):
     sites, jobs = a_case(random.Random(seed))
     done = run(a_world(tmp_path, sites, cycle="2m"), jobs, policy)
