@@ -4,7 +4,9 @@ from overlay.model.drone import Drone
 from overlay.policy.packing import Packing, Room
 
 SPARSE_SHARE = 0.25
-# How long a drone is given to fill up, or to earn its boot.
+# The negotiator fills the fullest drones first, so most sparse ones empty by themselves, and serve as a reserve.
+SPARSE_FOR_S = 3600
+# How long a dear drone is given to earn its boot.
 SETTLE_S = 600
 DEAR_RATIO = 2
 # A shape that jobs could not do without is left alone for this long.
@@ -12,19 +14,19 @@ NEEDED_FOR_S = 6 * 3600
 
 
 def drain_sparse_drones(packing: Packing) -> dict[str, float]:
-    """Those that stay nearly empty while others have room for as much."""
+    """Those that stay nearly empty while others have a whole drone's room free."""
     sparse_since = {}
     sparse: list[tuple[Drone, Room]] = []
     for room in packing.serving:
         drone = room.drone
         if drone and not room.laid and not drone.standing and 0 < drone.used.cores <= SPARSE_SHARE * drone.size.cores:
             since = sparse_since[drone.name] = packing.snapshot.memory.get(drone.name, packing.now)
-            if packing.now - since >= SETTLE_S:
+            if packing.now - since >= SPARSE_FOR_S:
                 sparse.append((drone, room))
     if sparse:
         spare_cores = sum(room.free.cores for room in packing.serving if room.drone and room.drone.used.cores)
         for drone, room in sorted(sparse, key=lambda pair: (-pair[0].price * pair[0].size.cores, pair[0].name)):
-            if spare_cores - room.free.cores >= drone.used.cores:
+            if spare_cores - room.free.cores >= drone.size.cores:
                 spare_cores -= room.free.cores + drone.used.cores
                 use = f"{drone.used.cores} of its {drone.size.cores} cores"
                 packing.retirements[drone.name] = f"it uses {use}, and other drones have room for such work"

@@ -30,12 +30,18 @@ class OverlayPolicy:
 
 
 def _launch_best_first(packing: Packing, waits: Mapping[str, float]) -> None:
+    if not any(packing.waiting.values()):
+        return
+    busy_cores = sum(drone.used.cores for drone in packing.snapshot.drones)
+
     def offer(shape: Shape) -> tuple[float, int, int, str, Load] | None:
         if not packing.takers(shape) or packing.refusal(shape) or not (load := packing.fill(shape)):
             return None
         utility = sum(job.need.cores * count * job.runtime_s * packing.urgency(job) for job, count in load)
-        # The drone is held for its longest job, so a load whose jobs end together scores best.
-        money = shape.size.cores * max(shape.price, LEAST_PRICE) * max(job.runtime_s for job, _ in load) / 3600
+        # The drone is held for its longest job. Other jobs will take up what these leave, the more so in a busy pool.
+        unused_s = shape.size.cores * max(job.runtime_s for job, _ in load) - work_s(load)
+        paid_s = work_s(load) + unused_s * shape.size.cores / (shape.size.cores + busy_cores)
+        money = max(shape.price, LEAST_PRICE) * paid_s / 3600
         cost = money + waiting_cost(packing, load, waits.get(shape.key, 0))
         # Between equals, fewer and shorter drones are kinder to the site and to the budget.
         return -float(f"{utility / cost:.6g}"), -shape.size.cores, shape.walltime_s, shape.key, load

@@ -18,6 +18,8 @@ def test_the_shape_that_is_filled_best_wins():
 def test_a_dearer_small_drone_beats_a_cheap_one_that_would_stand_empty():
     sites = [a_site("big", cores=64), a_site("small", price=0.05)]
     assert launched(decide(a_snapshot([jobs(3)], sites))) == ["small/node"]
+    busy = [a_drone(site="big", cores=64, used=64) for _ in range(9)]
+    assert launched(decide(a_snapshot([jobs(3)], sites, busy))) == ["big/node"], "others will fill it"
 
 
 def test_choosy_jobs_get_the_site_that_they_need():
@@ -92,9 +94,9 @@ def test_a_stuck_drone_is_backed_up_when_the_wait_costs_more_than_the_dearer_sit
 
 
 def test_a_drone_that_stays_nearly_empty_is_drained_if_others_have_room():
-    sparse, roomy = a_drone(used=1), a_drone(used=2)
+    sparse, roomy = a_drone(used=1, walltime_s=9 * HOUR), a_drone(cores=8, used=4, walltime_s=9 * HOUR)
     first = decide(snapshot := a_snapshot(drones=[sparse, roomy]))
     assert (retired(first), first.memory) == (set(), {sparse.name: NOW})
-    later = replace(snapshot, now=NOW + 600, memory=first.memory)
+    later = replace(snapshot, now=NOW + HOUR, memory=first.memory)
     assert retired(decide(later)) == {sparse.name}
-    assert retired(decide(replace(later, drones=(sparse, a_drone(used=4))))) == set()
+    assert retired(decide(replace(later, drones=(sparse, a_drone(used=2))))) == set()
