@@ -57,9 +57,13 @@ def simulate(
 
     if (given := sum(source is not None for source in (trace, snapshot, replay))) > 1:
         raise click.UsageError("Give only one of --trace, --snapshot and --replay.")
+    if trace_format and not trace:
+        raise click.UsageError("--format goes with --trace.")
     if replay:
-        if out:
-            raise click.UsageError("A replay has no records for --out. Use --json.")
+        if out or max_delay_s or seed or carbon_price is not None:
+            raise click.UsageError(
+                "A replay runs no jobs, so --out, --max-delay, --carbon-price and --seed do not apply."
+            )
         configured = load_setup(path, credentials=False).policy
         comparisons = list(replay_snapshots(replay, settings_for(policy or configured.name, configured)))
         twin_printing.print_replay(comparisons, as_json)

@@ -21,6 +21,11 @@ IS_ROUTED_HERE = (
     f"ifThenElse({ROUTE_HOLDS} && isString(TARGET.OverlaySites),"
     " stringListIMember(MY.OverlaySite, TARGET.OverlaySites), true)"
 )
+# A schedd reuses a slot for any job that fits, so a one-core job would hold the eight cores of the job before it.
+FILLS_ITS_SLOT = (
+    "(MY.DynamicSlot =!= true || ((MY.Cpus > 1 && TARGET.RequestCpus <= MY.Cpus - 1) =!= true"
+    " && (MY.GPUs > (TARGET.RequestGPUs ?: 0)) =!= true))"
+)
 # `accounting_group` sets AcctGroup; the older +AccountingGroup is "group.user".
 _GROUP = 'ifThenElse(isString(TARGET.AcctGroup), strcat(TARGET.AcctGroup, "."), TARGET.AccountingGroup)'
 
@@ -32,4 +37,4 @@ def in_groups(groups: Sequence[str]) -> str:
 
 
 def start_expression(groups: Sequence[str]) -> str:
-    return f"MY.OverlayDraining =!= true && {in_groups(groups)} && {IS_ROUTED_HERE} && {HAS_TIME}"
+    return f"MY.OverlayDraining =!= true && {in_groups(groups)} && {IS_ROUTED_HERE} && {HAS_TIME} && {FILLS_ITS_SLOT}"

@@ -15,7 +15,7 @@ class JobClass(Struct, frozen=True, kw_only=True):
     id: str
     count: Annotated[int, Meta(ge=0)]
     need: Resources  # of one job
-    runtime_s: Annotated[float, Meta(gt=0)]  # the time that a drone must have left to take one
+    runtime_s: Annotated[float, Meta(gt=0, le=2**52)]  # the time that a drone must have left to take one
     basis: RuntimeBasis = "assumed"
     waiting_since: float  # of the oldest
     owner: str = ""

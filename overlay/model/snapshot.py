@@ -1,6 +1,7 @@
 """Everything that a policy may know."""
 
 import json
+from collections import Counter
 from typing import Annotated, BinaryIO, Literal
 
 import msgspec
@@ -33,7 +34,7 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     options: dict[str, float] = field(default_factory=dict)  # the policy's own
 
 
-class Snapshot(Struct, frozen=True, kw_only=True):
+class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: Literal[1] = 1
     now: float
     seed: int = 0
@@ -46,12 +47,31 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     memory: dict[str, float] = field(default_factory=dict)  # from the previous plan
 
 
+def checked(value: object) -> Snapshot:
+    """A snapshot from parsed JSON, which someone may have edited. Raises ValueError."""
+    snapshot = msgspec.convert(value, Snapshot)
+    times = [snapshot.now, *(job.waiting_since for job in snapshot.jobs), *(d.requested_at for d in snapshot.drones)]
+    if odd := [time for time in times if not 1e8 < time < 1e10]:
+        raise ValueError(f"{odd[0]} is not a Unix time in seconds")
+    try:
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        raise ValueError("it holds a number that is not finite") from None
+    if any(not site.shapes or any(shape.site != site.name for shape in site.shapes) for site in snapshot.sites):
+        raise ValueError("a site has no shape, or one that names another site")
+    keys = [shape.key for site in snapshot.sites for shape in site.shapes]
+    for names in (keys, [job.id for job in snapshot.jobs], [drone.name for drone in snapshot.drones]):
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice")
+    return snapshot
+
+
 def read_snapshot(file: BinaryIO) -> Snapshot:
     name = getattr(file, "name", "-")
     if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
         raise BadInput(f"{name}: larger than {MOST_BYTES // 2**20} MiB, which no snapshot is.")
     try:
         # The standard parser takes every encoding in which JSON is saved, and says on which line it stopped.
-        return msgspec.convert(json.loads(data), Snapshot)
+        return checked(json.loads(data))
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise BadInput(f"{name}: not a snapshot: {error}. Save one with `overlay snapshot`.") from None

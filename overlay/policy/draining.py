@@ -40,10 +40,9 @@ def drain_dear_drones(packing: Packing) -> dict[str, float]:
     if not (dear := {shape.key for shape in by_price if shape.price > DEAR_RATIO * by_price[0].price}):
         return {}
     needed_at = {key: memory[key] for key in packing.shapes if key in memory and now - memory[key] < NEEDED_FOR_S}
-    for job in packing.jobs:
-        if shapes := packing.shapes_for(job):
-            least = min(shape.price for shape in shapes)
-            needed_at |= {shape.key: now for shape in shapes if shape.key in dear and shape.price <= DEAR_RATIO * least}
+    for shapes in {tuple(map(id, s := packing.shapes_for(job))): s for job in packing.jobs}.values():
+        least = min((shape.price for shape in shapes), default=0)
+        needed_at |= {shape.key: now for shape in shapes if shape.price <= DEAR_RATIO * least and shape.key in dear}
     if any(packing.waiting[job.id] and job.shapes for job in packing.jobs):
         return needed_at
     wanted = {room.drone.name for room in packing.serving if room.laid and room.drone}

@@ -59,10 +59,14 @@ class Packing:
         self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
         self.passed_over: dict[str, str] = {}  # why a shape is not worth launching
         self._takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
+        self._shapes_for: dict[str, list[Shape]] = {}
         for job in self.jobs:
+            shapes = self._shapes_for[job.id] = []
             for key in job.shapes:
-                if (shape := self.shapes.get(key)) and not job.stale and fits(job, shape):
-                    self._takers[key].append(job)
+                if (shape := self.shapes.get(key)) and fits(job, shape):
+                    shapes.append(shape)
+                    if not job.stale:
+                        self._takers[key].append(job)
         self._lay_on_existing_room()
 
     @cached_property
@@ -78,7 +82,7 @@ class Packing:
         return takers
 
     def shapes_for(self, job: JobClass) -> list[Shape]:
-        return [shape for key in job.shapes if (shape := self.shapes.get(key)) and fits(job, shape)]
+        return self._shapes_for[job.id]
 
     def refusal(self, shape: Shape) -> str | None:
         return self.allowances[shape.site].refusal(shape) or self.held.get(shape.site)
@@ -126,7 +130,7 @@ class Packing:
                 for job in self.jobs
                 if job.basis == "restarted" and not job.stale and self.shapes_for(job)
             ),
-            waits={job.id: self._why_waiting(job, otherwise) for job in self.jobs if self.waiting[job.id]},
+            waits=self._why_waiting(otherwise),
             memory=memory or {},
         )
 
@@ -181,14 +185,16 @@ class Packing:
             left -= room.take(job, left)
         self.waiting[job.id] = left
 
-    def _why_waiting(self, job: JobClass, otherwise: str) -> str:
-        if job.stale:
-            return "their schedd does not answer"
-        reasons = [
-            f"{shape.key}: {self.refusal(shape) or self.passed_over.get(shape.key, otherwise)}"
-            for shape in self.shapes_for(job)[:5]
-        ]
-        return "; ".join(reasons) or "no shape takes them"
+    def _why_waiting(self, otherwise: str) -> dict[str, str]:
+        waits = {}
+        told: dict[tuple[int, ...], str] = {}  # most classes fit the same shapes
+        for job in (job for job in self.jobs if self.waiting[job.id]):
+            shapes = self.shapes_for(job)[:5]
+            if (alike := tuple(map(id, shapes))) not in told:
+                reasons = (f"{s.key}: {self.refusal(s) or self.passed_over.get(s.key, otherwise)}" for s in shapes)
+                told[alike] = "; ".join(reasons) or "no shape takes them"
+            waits[job.id] = "their schedd does not answer" if job.stale else told[alike]
+        return waits
 
 
 def fits(job: JobClass, shape: Shape) -> bool:

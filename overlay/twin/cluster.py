@@ -10,15 +10,14 @@ from msgspec.structs import replace
 
 from overlay.model.drone import Drone, Outcome
 from overlay.model.lifecycle import Advertised, Listed, Phase, Report, Retire, advance
-from overlay.model.resources import Resources
-from overlay.twin.pilot import Pilot
+from overlay.twin.pilot import Claim, Pilot
 from overlay.twin.queue import Queue
 from overlay.twin.records import Attempt, DroneRecord
 from overlay.twin.traces.trace import Trace
 from overlay.twin.world import World
 
 # At one instant: a job that ends with its drone is done, and a drone that starts as it is cancelled has started.
-JOB, DRONE = 0, 1
+AFTER_JOBS = 2**31
 Handler = Callable[[Pilot, float, int], None]
 
 
@@ -28,19 +27,27 @@ class Cluster:
         self.running_cores: Counter[str] = Counter()  # by owner
         self.drones: list[DroneRecord] = []
         self.attempts: list[Attempt] = []
+        self.freed: list[Claim] = []  # since the last cycle, in order
         self.just_ended: list[Drone] = []  # for the driver to take
         self._world, self._trace, self._queue, self._seed = world, trace, queue, seed
         self._events: list[tuple[float, int, int, Handler, Pilot, int]] = []
         self._order, self._serials = count(), count()
         self._touched: set[Pilot] = set()
+        self._killed: set[int] = set()
+        self._first_runs = 0
 
     def run_until(self, now: float) -> bool:
         """Returns whether anything that the pool or a site would show has happened."""
+        self.freed = []
         while self._events and self._events[0][0] <= now:
             at, _, _, handle, pilot, job = heappop(self._events)
             if pilot.record.name in self.pilots:
                 handle(pilot, at, job)
         return bool(self._touched or self.just_ended)
+
+    def in_first_run(self) -> bool:
+        """Some job runs that has never been killed: unlike a rerun, that is sure to be progress."""
+        return self._first_runs > 0
 
     def records(self) -> tuple[Drone, ...]:
         for pilot in self._touched:
@@ -73,14 +80,15 @@ class Cluster:
             pilot.accepting = False
             self._rest(pilot, now)
 
-    def start_job(self, pilot: Pilot, index: int, need: Resources, now: float, *, speed: float | None = None) -> None:
-        job = self._trace.jobs[index]
-        pilot.jobs[index] = now, need
-        pilot.free = pilot.free.plus(need, -1)
-        self.running_cores[job.owner] += need.cores
+    def start_job(self, claim: Claim, index: int, now: float, *, speed: float | None = None) -> None:
+        pilot = claim.pilot
+        pilot.jobs[index] = now, claim
+        pilot.free = pilot.free.plus(claim.need, -1)
+        self._first_runs += index not in self._killed
+        self.running_cores[claim.owner] += claim.need.cores
         self._touched.add(pilot)
-        end = now + job.runtime_s / (speed or pilot.speed)
-        heappush(self._events, (end, JOB, next(self._order), self._finish_job, pilot, index))
+        end = now + self._trace.jobs[index].runtime_s / (speed or pilot.speed)
+        heappush(self._events, (end, claim.turn, next(self._order), self._finish_job, pilot, index))
 
     def wind_down(self, now: float) -> None:
         """No job is left. Each drone leaves as it would if it were not one that stands ready."""
@@ -120,9 +128,11 @@ class Cluster:
         self._rest(pilot, at)
 
     def _finish_job(self, pilot: Pilot, at: float, index: int) -> None:
-        start, need = pilot.jobs.pop(index)
-        pilot.free = pilot.free.plus(need)
-        self.running_cores[self._trace.jobs[index].owner] -= need.cores
+        start, claim = pilot.jobs.pop(index)
+        self.freed.append(claim)
+        self._first_runs -= index not in self._killed
+        pilot.free = pilot.free.plus(claim.need)
+        self.running_cores[claim.owner] -= claim.need.cores
         self.attempts.append(Attempt(index, pilot.record.name, start, at, "done"))
         self._queue.finish(index, at)
         self._touched.add(pilot)
@@ -155,15 +165,18 @@ class Cluster:
         self._end(pilot, at, Outcome.PREEMPTED)
 
     def _end(self, pilot: Pilot, at: float, outcome: Outcome) -> None:
-        for index, (start, need) in pilot.jobs.items():
-            self.running_cores[self._trace.jobs[index].owner] -= need.cores
+        for index, (start, claim) in pilot.jobs.items():
+            self.running_cores[claim.owner] -= claim.need.cores
             self.attempts.append(Attempt(index, pilot.record.name, start, at, "killed"))
+            self._first_runs -= index not in self._killed
+            self._killed.add(index)
             self._queue.requeue(index, at, at - start)
         self._report(pilot, Listed("", Phase.ENDED, outcome=outcome), at)
         drone = pilot.record
         requested_s = max(0.0, round(drone.requested_at - self._trace.epoch, 3))
         self.drones.append(DroneRecord(drone.name, drone.site, drone.shape, requested_s, pilot.started_s, at))
         self.just_ended.append(drone)
+        pilot.accepting = False
         del self.pilots[drone.name]
 
     def _report(self, pilot: Pilot, report: Report, at: float) -> None:
@@ -171,4 +184,4 @@ class Cluster:
         self._touched.add(pilot)
 
     def _at(self, at: float, handle: Handler, pilot: Pilot) -> None:
-        heappush(self._events, (at, DRONE, next(self._order), handle, pilot, 0))
+        heappush(self._events, (at, AFTER_JOBS, next(self._order), handle, pilot, 0))

@@ -13,7 +13,8 @@ from overlay.policy.allowance import is_proven
 from overlay.policy.decide import decide
 from overlay.predict.health import Health
 from overlay.twin.cluster import Cluster
-from overlay.twin.negotiator import negotiate
+from overlay.twin.negotiator import negotiate, reuse_claims
+from overlay.twin.pilot import Claim
 from overlay.twin.queue import Queue
 from overlay.twin.records import Run
 from overlay.twin.resume import Start
@@ -44,13 +45,13 @@ def simulate(
     In a closed loop, an owner's submissions pause while one of their jobs has waited longer than the SLO.
     """
     start = start or Start()
-    queue = Queue(world, trace, start.only_shapes, closed_loop_slo_s)
+    queue = Queue(world, trace, start, closed_loop_slo_s)
     cluster = Cluster(world, trace, queue, seed)
     driver = _Driver(world, trace.epoch, policy, seed, start, queue, cluster)
     pilots = {drone.name: cluster.adopt(drone) for drone in start.drones}
     queue.skip(len(start.running))
     for index, drone in start.running.items():
-        cluster.start_job(pilots[drone.name], index, drone.used, 0.0, speed=1.0)
+        cluster.start_job(Claim(pilots[drone.name], "", drone.used, 0.0, 0), index, 0.0, speed=1.0)
 
     cycle_s = world.setup.config.cycle_s
     # A log may begin long before its first job, and no policy should be billed for that time.
@@ -60,9 +61,8 @@ def simulate(
         now = float(cycle * cycle_s)
         changed = cluster.run_until(now) | queue.admit(now)
         if changed and queue.lines:
-            for line, pilot in negotiate(queue.lines.values(), cluster.pilots.values(), cluster.running_cores, now):
-                cluster.start_job(pilot, queue.take(line), line.view.need, now)
-        if queue.settled > settled or not (queue.lines or queue.all_submitted):
+            _match(queue, cluster, now)
+        if queue.settled > settled or not (queue.lines or queue.all_submitted) or cluster.in_first_run():
             settled, progress_s = queue.settled, cycle * cycle_s
         elif now - progress_s > GIVE_UP_AFTER_S:
             queue.give_up_all(f"no job finished for {span(GIVE_UP_AFTER_S)}: is a budget spent, or a site broken?")
@@ -87,6 +87,13 @@ def simulate(
     )
 
 
+def _match(queue: Queue, cluster: Cluster, now: float) -> None:
+    for line, claim in reuse_claims(queue.lines.values(), cluster.freed, now):
+        cluster.start_job(claim, queue.take(line), now)
+    for line, pilot in negotiate(queue.lines.values(), cluster.pilots.values(), cluster.running_cores, now):
+        cluster.start_job(Claim(pilot, line.view.owner, line.view.need, now, len(pilot.jobs)), queue.take(line), now)
+
+
 class _Driver:
     """Stands where the daemon stands: it knows only what the pool and the sites would show."""
 
@@ -106,7 +113,7 @@ class _Driver:
         self._books = {name: SiteBooks(world, name, epoch, seed, start.budgets.get(name)) for name in world.sites}
         self._digests = {key: design.digest for key, design in world.setup.designs.items()}
         self._health = Health()
-        self._memory: dict[str, float] = {}
+        self._memory = start.memory
         self._launched = 0
 
     def plan(self, now_s: float) -> tuple[Snapshot, Plan]:

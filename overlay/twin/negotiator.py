@@ -1,11 +1,31 @@
 """HTCondor's negotiator as a default pool runs it, under the START expression that real drones carry."""
 
 from bisect import insort
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 
-from overlay.twin.pilot import Pilot
+from overlay.model.resources import Resources
+from overlay.twin.pilot import Claim, Pilot
 from overlay.twin.queue import Line
+
+CLAIM_WORKLIFE_S = 1200  # HTCondor's default
+
+
+def reuse_claims(lines: Iterable[Line], claims: Sequence[Claim], now: float) -> Iterator[tuple[Line, Claim]]:
+    """Before the negotiator sees a slot again, its schedd puts the owner's next job of that size into it."""
+    alike: dict[tuple[str, Resources], list[Line]] = {(claim.owner, claim.need): [] for claim in claims}
+    for line in lines if claims else ():
+        if (own := alike.get((line.view.owner, line.view.need))) is not None:
+            own.append(line)
+    for claim in claims:
+        pilot = claim.pilot
+        if pilot.accepting and now - claim.since < CLAIM_WORKLIFE_S:
+            own = alike[claim.owner, claim.need]
+            able = [
+                line for line in own if line.jobs and now + line.asks_s <= pilot.ends_s and pilot.key in line.shapes
+            ]
+            if able:
+                yield min(able, key=lambda line: line.jobs[0][0]), claim
 
 
 def negotiate(

@@ -1,9 +1,21 @@
 """One simulated drone: the record that a policy sees, and what is really going on inside."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from overlay.model.drone import Drone
 from overlay.model.resources import Resources
+
+
+class Claim(NamedTuple):
+    """A slot that an owner holds."""
+
+    pilot: "Pilot"
+    owner: str
+    need: Resources
+    since: float
+    turn: int  # how many jobs its drone had when it was made: a drone starts them one after another
 
 
 class Pilot:
@@ -15,7 +27,7 @@ class Pilot:
         self.serial = serial
         self.speed = speed
         self.free = record.size
-        self.jobs: dict[int, tuple[float, Resources]] = {}  # by index in the trace: its start and its need
+        self.jobs: dict[int, tuple[float, Claim]] = {}  # by index in the trace, with its start
         self.accepting = False
         self.started_s: float | None = None
         self.ends_s = 0.0

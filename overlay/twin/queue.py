@@ -1,7 +1,6 @@
 """The simulated schedd: jobs arrive, wait for their parents, and stand in classes as the pool would show them."""
 
 from collections import Counter, deque
-from collections.abc import Mapping
 from heapq import heappop, heappush
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
 from overlay.model.resources import Resources
 from overlay.predict.runtime import needed_runtime
+from overlay.twin.resume import Start
 from overlay.twin.traces.trace import Trace, TraceJob
 from overlay.twin.world import World
 
@@ -31,15 +31,13 @@ class Line:
 
 
 class Queue:
-    def __init__(
-        self, world: World, trace: Trace, only_shapes: Mapping[str, tuple[str, ...]], slo_s: float | None
-    ) -> None:
+    def __init__(self, world: World, trace: Trace, start: Start, slo_s: float | None) -> None:
         """With `slo_s`, an owner submits nothing while one of their jobs has waited for longer than that."""
         self.lines: dict[tuple[object, ...], Line] = {}
         self.ready_s: list[float | None] = [None] * len(trace.jobs)
         self.unfinished: Counter[str] = Counter()
         self.settled = 0  # done, or given up
-        self._world, self._trace, self._only_shapes, self._slo_s = world, trace, only_shapes, slo_s
+        self._world, self._trace, self._start, self._slo_s = world, trace, start, slo_s
         self._default_runtime_s = world.setup.default_runtime_s
         self._fits: dict[tuple[object, ...], tuple[tuple[str, ...], int, float]] = {}
         self._class_ids: dict[tuple[object, ...], str] = {}
@@ -79,7 +77,7 @@ class Queue:
         while self._due:
             ready_s, index = heappop(self._due)
             self.ready_s[index] = ready_s
-            self._enqueue(index, ready_s, ran_s=0)
+            self._enqueue(index, ready_s - self._start.waited_s.get(jobs[index].id, 0), ran_s=0)
         return any_ready
 
     def take(self, line: Line) -> int:
@@ -156,7 +154,7 @@ class Queue:
             longest_s=longest_s,
         )
         if not shapes or runtime_s > min(longest_s, reachable_s):
-            self._give_up(index, _why_unfit(shapes, basis))
+            self._give_up(index, _why_unfit(shapes, basis, runtime_s <= longest_s))
             return
         alike = (job.owner, need, shapes, runtime_s, basis)
         # A job that has just been killed has no route yet, unlike those that were killed before it.
@@ -178,7 +176,7 @@ class Queue:
 
     def _fit(self, job: TraceJob, need: Resources) -> tuple[tuple[str, ...], int, float]:
         """The shapes that match a job, the most time that they promise, and the most that they really have."""
-        only = self._only_shapes.get(job.id)
+        only = self._start.only_shapes.get(job.id)
         if (key := (need, job.group, only)) not in self._fits:
             shapes, longest_s, reachable_s = [], 0, 0.0
             group = f"{job.group.lower()}."
@@ -189,7 +187,9 @@ class Queue:
                 if matches and design.shape.size.holds(need) and 0 not in (site.limits.cores, site.limits.drones):
                     shapes.append(shape_key)
                     longest_s = max(longest_s, design.shape.usable_s)
-                    reachable_s = max(reachable_s, design.shape.walltime_s - design.exit_margin_s - site.twin.boot_s)
+                    # Its first match comes at the first cycle after its boot.
+                    lost_s = design.exit_margin_s + site.twin.boot_s + self._world.setup.config.cycle_s - 1
+                    reachable_s = max(reachable_s, design.shape.walltime_s - lost_s)
             self._fits[key] = tuple(shapes), longest_s, reachable_s
         return self._fits[key]
 
@@ -205,9 +205,11 @@ class Queue:
                     doomed.append(child)
 
 
-def _why_unfit(shapes: tuple[str, ...], basis: RuntimeBasis) -> str:
+def _why_unfit(shapes: tuple[str, ...], basis: RuntimeBasis, fits_on_paper: bool) -> str:
     if not shapes:
         return "no shape has its cores, memory and GPUs and takes its group"
-    return (
-        "it outlasts the longest drone" if basis == "restarted" else f"its {basis} run time is more than any drone has"
-    )
+    if fits_on_paper:
+        return "twin.boot and a cycle take more of a drone's time than drone.boot allows for. Raise drone.boot"
+    if basis == "restarted":
+        return "it outlasts the longest drone, at that site's speed"
+    return f"its {basis} run time is more than any drone has"

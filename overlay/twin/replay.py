@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from overlay.files.text import blaming, read_text
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
-from overlay.model.snapshot import PolicySettings, Snapshot
+from overlay.model.snapshot import PolicySettings, Snapshot, checked
 from overlay.policy.decide import POLICIES, decide
 
 CONTENT = re.compile(r"\S")
@@ -55,7 +55,7 @@ def read_snapshots(path: Path) -> Iterator[Snapshot]:
             text.line += text.content.count("\n", done, found.start())
             try:
                 value, done = decoder.raw_decode(text.content, found.start())
-                snapshot = msgspec.convert(value, Snapshot)
+                snapshot = checked(value)
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
                 raise ValueError(f"no whole snapshot starts here: {error}. Remove it") from None
             if snapshot.policy.name not in POLICIES:

@@ -8,7 +8,7 @@ from overlay.model.errors import BadInput
 from overlay.model.resources import NOTHING
 from overlay.model.site import Budget
 from overlay.model.snapshot import Snapshot
-from overlay.model.wording import counted, span
+from overlay.model.wording import counted, one_line, span
 from overlay.twin.traces.trace import Trace, TraceJob
 from overlay.twin.world import World
 
@@ -22,14 +22,19 @@ class Start(Struct, frozen=True):
     running: dict[int, Drone] = field(default_factory=dict)  # by the index of the one job that stands for its load
     only_shapes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by job id
     budgets: dict[str, Budget] = field(default_factory=dict)  # by site
+    waited_s: dict[str, float] = field(default_factory=dict)  # by job id: the age that a policy sees at time 0
+    memory: dict[str, float] = field(default_factory=dict)
 
 
 def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
     if sum(job.count for job in snapshot.jobs) > MOST_JOBS:
         raise BadInput(f"The snapshot holds more than {MOST_JOBS} jobs, which is too many to simulate.")
+    if snapshot.stale:
+        raise BadInput(f"The snapshot's view of the pool is stale ({one_line(snapshot.stale)}). Take another.")
     designs, default_s = world.setup.designs, world.setup.default_runtime_s
     trace = Trace(snapshot.now, [], format="snapshot")
-    start = Start(budgets={site.name: site.budget for site in snapshot.sites if site.budget})
+    budgets = {site.name: site.budget for site in snapshot.sites if site.budget}
+    start = Start(budgets=budgets, memory=snapshot.memory)
     for drone in snapshot.drones:
         if drone.shape_key not in designs:
             continue
@@ -49,6 +54,7 @@ def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
         shapes = (*job.shapes, *(key for key in designs if key not in known))
         for number in range(job.count):
             start.only_shapes[name := f"{job.id}.{number}"] = shapes
+            start.waited_s[name] = max(0.0, snapshot.now - job.waiting_since)
             trace.jobs.append(
                 TraceJob(
                     id=name,

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from overlay.config import schema
 from overlay.model.errors import BadInput
-from overlay.model.wording import moment
+from overlay.model.wording import moment, span
 from overlay.setup import Setup
 from overlay.signals.series import Series, read_series
 
@@ -29,6 +29,9 @@ class World(Struct, frozen=True):
                     notes.append(
                         f"The series of {what} at {name} covers only {given}; its nearest value stands in for the rest."
                     )
+        for key, design in self.setup.designs.items():
+            if (boot_s := self.sites[design.shape.site].config.twin.boot_s) > design.boot_timeout_s:
+                notes.append(f"Real drones of {key} would give up: their boot of {span(boot_s)} passes boot_timeout.")
         sites = {name: site.config for name, site in self.sites.items()}
         if names := [name for name, site in sites.items() if not all(s.watts for s in site.shapes.values())]:
             notes.append(f"Energy and carbon leave out the shapes without `watts` at {', '.join(names)}.")
@@ -38,6 +41,8 @@ class World(Struct, frozen=True):
 
 
 def load_world(setup: Setup) -> World:
+    if not setup.config.sites:
+        raise BadInput(setup.source.locate(("sites",), "there is no site to simulate. Add one"))
     sites = {}
     for name, site in setup.config.sites.items():
         waits = _series(setup, ("sites", name, "twin", "queue_wait"), site.twin.queue_wait)

@@ -15,6 +15,9 @@ pool: {collector: "127.0.0.1:1"}
 policy: {name: %s, theta: 100}
 sites: {here: {backend: local, limits: {drones: 1}, shapes: {one: {cores: 1, memory: 1GiB, walltime: 1h}}}}
 """
+SAVED = msgspec.json.encode(a_snapshot([jobs(id="twin"), jobs(id="other", runtime_s=77)])).decode()
+EDITS = {'"jobs"': '"Jobs"', '"now":1800000000.0': '"now":1.8e12', ":77,": ":Infinity,", "other": "twin", "0.01": "NaN"}
+EDITED = [SAVED.replace(old, new) for old, new in EDITS.items()]
 
 
 @pytest.fixture
@@ -39,7 +42,9 @@ def test_a_saved_snapshot_is_planned_by_the_configured_policy(offline, encoding)
     assert "8 jobs of [bold]ann" in offline("plan", "--snapshot", "-", input=saved, policy="threshold").stdout
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 2, "now": 1, "sites": []}', "[" * 100_000])
+@pytest.mark.parametrize(
+    "text", ["", "{", "[]", '{"version": 2, "now": 1, "sites": []}', "[" * 100_000, *EDITED], ids=lambda text: text[:20]
+)
 def test_what_is_no_snapshot_is_refused(offline, text):
     result = offline("plan", "--snapshot", "-", input=text)
     assert (result.exit_code, "not a snapshot" in result.stderr) == (2, True)

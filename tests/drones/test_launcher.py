@@ -182,3 +182,12 @@ def test_start_takes_only_jobs_of_its_groups_that_fit_its_time_and_routes(overla
     assert (
         sorted(overlay.lab.run("condor_q", "-constraint", "NumJobStarts == 0", "-af", "ClusterId").split()) == waiting
     )
+
+
+def test_narrow_jobs_do_not_take_turns_in_the_slot_of_a_wide_one(overlay):
+    wide = overlay.submit("request_cpus = 4\npriority = 9")
+    overlay.submit_gated(count=4)
+    Drone(overlay)
+    overlay.finished(wide)
+    overlay.wait_for_starts(4)
+    assert overlay.lab.run("condor_q", "-af", "CpusProvisioned").split() == ["1"] * 4

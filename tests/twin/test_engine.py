@@ -54,6 +54,14 @@ def test_the_negotiator_takes_the_fullest_drone_that_has_time_and_shares_between
     assert sorted(a.job for a in done.attempts if a.start == 60) == [0, 1, 2, 3, 20, 21, 22, 23]
 
 
+def test_a_slot_goes_to_its_owners_next_job_before_the_negotiator_sees_it(tmp_path):
+    world = a_world(tmp_path, {"hpc": a_site(limits={"drones": 2})})
+    last = {attempt.drone for attempt in run(world, [a_job()] * 10).attempts if attempt.start > 60}
+    assert len(last) == 2, "the negotiator would have put both into one drone"
+    last = {attempt.drone for attempt in run(world, [a_job(runtime_s=1300)] * 10).attempts if attempt.start > 60}
+    assert len(last) == 1, "a claim is not reused after 20 minutes"
+
+
 def test_groups_memory_and_gpus_decide_where_a_job_runs(tmp_path):
     sites = {"kept": a_site(price=0, groups=["cms"]), "open": a_site(), "gpu": a_site(price=1, shape={"gpus": 1})}
     jobs = [
@@ -84,6 +92,15 @@ def test_jobs_that_cannot_finish_are_counted_by_reason(tmp_path):
     done = run(a_world(tmp_path), jobs)
     assert sorted(done.unfinished.values()) == [1, 1, 1, 1]
     assert (figures(done).jobs_done, figures(done).jobs_unfinished) == (1, 4)
+
+
+def test_a_long_job_is_progress_and_a_slow_boot_is_named(tmp_path):
+    world = a_world(tmp_path, {"hpc": a_site(walltime="50d", limits={"drones": 1})}, cycle="2h")
+    assert figures(run(world, [a_job(0, 40 * 86400, 4), a_job(60)])).jobs_done == 2
+    slow = a_world(tmp_path, {"hpc": a_site(twin={"boot": "20m"})})
+    done = run(slow, [a_job(declared_s=3400)])
+    assert (done.drones, "Raise drone.boot" in next(iter(done.unfinished))) == ([], True)
+    assert any("boot_timeout" in note for note in slow.notes(0, 1))
 
 
 def test_a_spent_budget_holds_jobs_until_it_renews_or_for_good(tmp_path):

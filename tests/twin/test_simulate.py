@@ -78,6 +78,17 @@ def test_what_happens_next_and_with_one_more_site(tmp_path):
     assert (results[1]["makespan_s"], results[1]["sites"]["new"]["drones"]) == (900, 9)
 
 
+def test_jobs_of_a_snapshot_keep_their_age_and_a_stale_one_is_refused(tmp_path):
+    config = write_config(tmp_path, policy={"name": "threshold", "theta": 9})
+    for waited_s, wait_s in [(0, 3660), (3000, 660)]:
+        saved = msgspec.json.encode(a_snapshot([jobs(waited_s=waited_s)]))
+        assert (
+            json.loads(simulate("-c", config, "--snapshot", "-", "--json", input=saved).stdout)["wait_max_s"] == wait_s
+        )
+    saved = msgspec.json.encode(a_snapshot(stale="the collector is down"))
+    assert "stale" in simulate("-c", config, "--snapshot", "-", input=saved, status=2).stderr
+
+
 def test_a_replay_shows_where_another_policy_differs(tmp_path):
     snapshots = [a_snapshot([jobs(count)]) for count in (0, 3, 40)]
     (file := tmp_path / "recorded").write_bytes(
