@@ -18,8 +18,9 @@ def test_the_search_starts_from_the_defaults_crosses_a_plateau_and_repeats_no_tr
 
 def test_the_record_covers_every_scenario_and_rival_with_options_that_exist():
     searches = read_searches(files("overlay.twin") / "tuned.json")
-    assert set(searches) == {*FEDERATIONS, LOGS}
-    for policies in searches.values():
-        assert set(policies) == set(LADDERS)
+    by_load = {f"{name} at {load}" for name in FEDERATIONS for load in (0.3, 0.8)}
+    assert set(searches) == {*FEDERATIONS, LOGS, *by_load}
+    for scenario, policies in searches.items():
+        assert set(policies) == ({"static"} if scenario in by_load else set(LADDERS))
         for name, trials in policies.items():
             assert set(best_of(trials).options) <= {"theta", *open_policy(name).options}
