@@ -30,17 +30,20 @@ def run(config: Path, trace: Path, policy: str, scorer: Path | None) -> tuple[di
 @click.command(help=__doc__)
 @click.option("-c", "--config", type=click.Path(exists=True, path_type=Path), required=True)
 @click.option("--scorer", type=click.Path(exists=True, path_type=Path), help="Called with CONFIG TRACE RUN_DIR.")
+@click.option("--policy", "policies", type=click.Choice(list(POLICIES)), multiple=True, default=list(POLICIES))
 @click.argument("traces", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-def main(config: Path, scorer: Path | None, traces: tuple[Path, ...]) -> None:
-    cases = list(product(POLICIES, traces))
+def main(config: Path, scorer: Path | None, policies: tuple[str, ...], traces: tuple[Path, ...]) -> None:
+    cases = list(product(policies, traces))
     with ThreadPoolExecutor(2) as threads:
         results = dict(zip(cases, threads.map(lambda case: run(config, case[1], case[0], scorer), cases), strict=True))
     print("| Policy |", *(f"{trace.name.partition('.')[0]} |" for trace in traces))
-    for policy in POLICIES:
+    for policy in policies:
         runs = [results[policy, trace][0] for trace in traces]
-        cells = (f"{f['bill']:.0f} ({f['efficiency']:.0%}, {f['futile_share']:.0%}) |" for f in runs)
+        cells = (
+            f"{f['bill']:.0f} ({f['efficiency']:.0%}, {f['futile_share']:.0%}, {f['wait_max_s'] / 3600:.0f} h) |"
+            for f in runs
+        )
         print(f"| `{policy}` |", *cells)
-    print("Longest wait of `overlay`:", *(f"{results['overlay', t][0]['wait_max_s'] / 3600:.1f} h" for t in traces))
     if scorer:
         print(
             f"The scorer accepts all {len(cases)} runs. Largest difference: {max(r[1] for r in results.values()):.4%}"

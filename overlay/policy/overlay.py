@@ -43,8 +43,9 @@ def _launch_best_first(packing: Packing, waits: Mapping[str, float]) -> None:
         paid_s = work_s(load) + unused_s * shape.size.cores / (shape.size.cores + busy_cores)
         money = max(shape.price, LEAST_PRICE) * paid_s / 3600
         cost = money + waiting_cost(packing, load, waits.get(shape.key, 0))
-        # Between equals, fewer and shorter drones are kinder to the site and to the budget.
-        return -float(f"{utility / cost:.6g}"), -shape.size.cores, shape.walltime_s, shape.key, load
+        # Between equals a small drone wins, since one straggler holds less of it, unless drones are what is limited.
+        size = shape.size.cores if packing.sites[shape.site].limits.drones is None else -shape.size.cores
+        return -float(f"{utility / cost:.6g}"), size, shape.walltime_s, shape.key, load
 
     offers = [made for shape in packing.shapes.values() if (made := offer(shape))]
     heapq.heapify(offers)

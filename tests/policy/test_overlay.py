@@ -7,12 +7,10 @@ from tests.builders import HOUR, NOW, a_drone, a_shape, a_site, a_snapshot, jobs
 SMALL_AND_WIDE = [a_shape(name="small"), a_shape(name="wide", cores=32, memory_mb=65536)]
 
 
-def test_the_shape_that_is_filled_best_wins():
-    assert launched(decide(a_snapshot([jobs(38)], [a_site(shapes=SMALL_AND_WIDE)]))) == [
-        "hpc/wide",
-        "hpc/small",
-        "hpc/small",
-    ]
+def test_the_shape_that_is_filled_best_wins_and_of_equals_the_small_unless_drones_are_limited():
+    few = a_site(shapes=SMALL_AND_WIDE, limits={"drones": 9})
+    assert launched(decide(a_snapshot([jobs(38)], [few]))) == ["hpc/wide", "hpc/small", "hpc/small"]
+    assert launched(decide(a_snapshot([jobs(38)], [a_site(shapes=SMALL_AND_WIDE)]))) == ["hpc/small"] * 10
 
 
 def test_a_dearer_small_drone_beats_a_cheap_one_that_would_stand_empty():
