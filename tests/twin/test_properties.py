@@ -120,5 +120,6 @@ def test_changing_the_future_changes_no_earlier_decision(tmp_path, policy, chang
 def test_a_policy_is_told_nothing_that_stands_under_twin(tmp_path):
     _, plain = history(tmp_path / "one", "overlay", some_jobs())
     _, other = history(tmp_path / "two", "overlay", some_jobs(), speed=3, boot="100s", boot_failures=0.5)
-    assert plain[0] == other[0]
-    assert plain[0][1].launches
+    count = 1 + next(n for n, (_, plan) in enumerate(plain) if plan.launches)
+    assert plain[:count] == other[:count], "until a drone has shown it"
+    assert plain != other
