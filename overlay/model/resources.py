@@ -35,3 +35,6 @@ class Resources(Struct, frozen=True, gc=False):
 
 
 NOTHING: Final = Resources()
+
+# The least that a drone hands a job, as set in drones/startd.conf.
+LEAST_MEMORY_MB: Final = 128

@@ -9,7 +9,7 @@ import htcondor2
 from classad2 import ClassAd
 
 from overlay.config.start import DECLARED_RUNTIME
-from overlay.model.resources import Resources
+from overlay.model.resources import LEAST_MEMORY_MB, Resources
 from overlay.pool import ads
 
 IDLE, RUNNING = 1, 2
@@ -27,7 +27,6 @@ PERSONAL = (
 )
 # Removed and edited jobs show only in a full scan, which may take this share of the schedd's and our time.
 SCAN_SHARE = 0.05
-LEAST_MEMORY_MB = 128  # as in drones/startd.conf
 
 
 class Profile:

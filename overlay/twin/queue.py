@@ -7,13 +7,12 @@ from msgspec.structs import replace
 
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
-from overlay.model.resources import Resources
+from overlay.model.resources import LEAST_MEMORY_MB, Resources
 from overlay.predict.runtime import needed_runtime
 from overlay.twin.resume import Start
 from overlay.twin.traces.trace import Trace, TraceJob
 from overlay.twin.world import World
 
-LEAST_MEMORY_MB = 128  # as in drones/startd.conf
 ROUTE_LASTS_S = 2250  # on average, once it is no longer renewed
 
 
