@@ -49,12 +49,21 @@ class Setup(Struct, frozen=True):
             ageing_s=given.ageing_s,
             patience_s=given.patience_s,
             options=given.options,
+            carbon_price=given.prices.carbon,
         )
 
     def site(self, name: str, shapes: tuple[Shape, ...], budget: Budget | None, closed: str | None) -> Site:
         config = self.config.sites[name]
         limits = Limits(cores=config.limits.cores, drones=config.limits.drones, pending=config.limits.pending)
-        return Site(name=name, shapes=shapes, limits=limits, budget=budget, min_drones=config.min_drones, closed=closed)
+        return Site(
+            name=name,
+            shapes=shapes,
+            limits=limits,
+            budget=budget,
+            min_drones=config.min_drones,
+            closed=closed,
+            pue=config.pue,
+        )
 
     def place(self, site: str, config: SiteConfig) -> Place:
         return Place(instance=self.config.name, site=site, config=config, state_dir=self.state_file.parent)

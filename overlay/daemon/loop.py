@@ -24,6 +24,7 @@ from overlay.model.site import shape_key
 from overlay.model.wording import counted
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
+from overlay.pool.messages import Steer
 from overlay.setup import Setup, load_setup
 from overlay.store.lock import sole_daemon
 from overlay.store.store import Store, StoreError
@@ -131,11 +132,10 @@ class Daemon:
 
     async def _steer(self, plan: Plan) -> None:
         drains = tuple(drone.name for drone in self._fleet.live() if drone.retiring and drone.state is State.DRAINING)
-        if not (plan.routes or drains or self._observer.dead):
-            return
+        request = Steer(plan.routes, drains, self._observer.dead, plan.orders, self._setup.config.cycle_s)
         # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.
         with suppress(PoolError):
-            for problem in await self._pool.steer(plan.routes, drains, self._observer.dead):
+            for problem in await self._pool.steer(request):
                 self._warn(problem, problem)
 
     async def _reload(self) -> None:

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from overlay.model.history import EnergySource
+from overlay.model.job import RunningJob
 from overlay.model.resources import NOTHING, Resources
 from overlay.model.site import shape_key
 
@@ -60,10 +62,15 @@ class Drone(Struct, frozen=True, kw_only=True):
     worked: bool = False
     outcome: Outcome | None = None
     detail: str = ""  # the site's last word on it
+    joules: float | None = None  # what it drew in all, if its site measured that
+    energy_source: EnergySource | None = None
+
+    least_walltime_s: int | None = None  # it may be granted as little as this, to start sooner. Not stored
 
     # What the pool shows now. Not stored.
     kind: str | None = None  # of its slot; None while the collector does not list it
     used: Resources = NOTHING
+    jobs: tuple[RunningJob, ...] = ()  # only for a policy that plans by their ends
 
     @property
     def shape_key(self) -> str:

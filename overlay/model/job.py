@@ -1,9 +1,10 @@
-"""Waiting work, as a policy sees it."""
+"""Waiting and running work, as a policy sees it."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from overlay.model.estimate import Estimate
 from overlay.model.resources import Resources
 
 RuntimeBasis = Literal["declared", "assumed", "restarted"]
@@ -15,10 +16,22 @@ class JobClass(Struct, frozen=True, kw_only=True):
     id: str
     count: Annotated[int, Meta(ge=0)]
     need: Resources  # of one job
-    runtime_s: Annotated[float, Meta(gt=0, le=2**52)]  # the time that a drone must have left to take one
+    runtime_s: Annotated[float, Meta(gt=0, le=2**52)]  # what a drone must have left, if nothing is guessed
     basis: RuntimeBasis = "assumed"
     waiting_since: float  # of the oldest
     owner: str = ""
     shapes: tuple[str, ...] = ()  # keys of the shapes whose new drones would match them and are worth launching
     kinds: tuple[str, ...] = ()  # of the slots in the pool that match them
     stale: bool = False  # their schedd is silent: they keep the drones on their way, but start none
+    estimate: Estimate | None = None
+    routable: bool = True  # we may write their route: we have the right, and their owner has set none
+    may_guess: bool = True  # their owner has not forbidden a time below `runtime_s`
+    # If an earlier run was cut short: twice the time that it was allowed or ran. Such a job is never a filler.
+    least_s: int = 0
+
+
+class RunningJob(Struct, frozen=True, gc=False):
+    cores: int
+    started_at: float
+    ends_at: float  # as expected by now
+    ends_by: float  # by its bound

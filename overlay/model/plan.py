@@ -15,6 +15,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     job_class: str = ""
     standing: bool = False
     idle_exit_s: int | None = None  # instead of the shape's
+    walltime_s: int | None = None  # likewise, within its range
+    least_walltime_s: int | None = None  # the site may grant as little as this, if the drone then starts sooner
 
     def drone(self, name: str, shape: Shape, design: str, now: float) -> Drone:
         return Drone(
@@ -24,7 +26,8 @@ class Launch(Struct, frozen=True, kw_only=True):
             size=shape.size,
             held_cores=shape.size.cores,
             price=shape.price,
-            walltime_s=shape.walltime_s,
+            walltime_s=self.walltime_s or shape.walltime_s,
+            least_walltime_s=self.least_walltime_s,
             idle_exit_s=shape.walltime_s if self.standing else self.idle_exit_s or shape.idle_exit_s,
             requested_at=now,
             reason=self.reason,
@@ -40,9 +43,32 @@ class Retirement(Struct, frozen=True, kw_only=True):
 
 
 class Route(Struct, frozen=True, kw_only=True):
+    """Where a class of waiting jobs may start. It holds until a job starts, or a later plan replaces or omits it."""
+
     job_class: str
-    runtime_s: int
+    runtime_s: int  # the time that a drone must have left
     reason: str
+    runtimes_s: dict[str, int] = field(default_factory=dict)  # instead of that, by shape key
+    sites: tuple[str, ...] = ()  # if any, only these
+    drones: tuple[str, ...] = ()  # likewise
+    fills: tuple[str, ...] = ()  # keys of the shapes in whose gaps they may be fillers
+
+
+class Gap(Struct, frozen=True, kw_only=True):
+    """Room that is promised from `ends_at` on. Until then it takes fillers that fit, and then it evicts them."""
+
+    began_at: float  # jobs that started earlier are no fillers
+    ends_at: float
+    for_cores: int = 0  # jobs of at least this width are what it is kept for; 0 in a draining drone
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """How a drone is to choose its jobs. It holds until a later plan replaces or omits it."""
+
+    drone: str
+    reason: str
+    routed_only: bool = False  # it takes no job that has no route yet
+    gap: Gap | None = None
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -51,5 +77,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     cancels: tuple[Retirement, ...] = ()  # drones that have not started; one that starts first is drained
     drains: tuple[Retirement, ...] = ()
     routes: tuple[Route, ...] = ()
+    orders: tuple[Order, ...] = ()
     waits: dict[str, str] = field(default_factory=dict)  # by job class: why some of its jobs get no drone
     memory: dict[str, float] = field(default_factory=dict)  # comes back in the next snapshot

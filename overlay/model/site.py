@@ -19,6 +19,13 @@ class Shape(Struct, frozen=True, kw_only=True):
     idle_exit_s: int = 0
     paused: str | None = None  # why none may be launched now
     probing: bool = False  # it failed lately, so one drone must prove it before others follow
+    least_walltime_s: int | None = None  # if its walltime is a range, of which `walltime_s` is the top
+    idle_watts: float = 0.0  # per core
+    busy_watts: float = 0.0
+    fill_kwh: float | None = None  # only a job that is expected to use less fills a gap
+    speed: float = 1.0  # as hinted, or learnt
+    start_s: float = 0.0  # from a request to a drone that takes jobs, as things stand
+    boot_s: float = 0.0  # the part of that which is paid for
 
     @property
     def key(self) -> str:
@@ -61,3 +68,5 @@ class Site(Struct, frozen=True, kw_only=True):
     budget: Budget | None = None
     min_drones: int = 0
     closed: str | None = None  # why nothing may be launched there now
+    pue: float = 1.0
+    carbon: float = 0.0  # g CO2e per kWh, now

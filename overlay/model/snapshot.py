@@ -32,6 +32,11 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     ageing_s: Annotated[int, Meta(gt=0)] = 3600  # a job that has waited this long counts double
     patience_s: int = 300  # a drone that is pending for longer may be backed up by one elsewhere
     options: dict[str, float] = field(default_factory=dict)  # the policy's own
+    carbon_price: float = 0.0  # per kg CO2e
+    energy_price: float = 0.0  # per kWh
+    prediction: bool = True
+    routing: bool = True
+    backfill: bool = True
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

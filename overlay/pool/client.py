@@ -13,7 +13,6 @@ import msgspec
 from overlay.config.schema import PoolConfig
 from overlay.config.token import redact
 from overlay.model.errors import Failure
-from overlay.model.plan import Route
 from overlay.model.wording import one_line, span
 from overlay.pool.messages import CheckRights, Inspect, Interest, JobReport, Observe, PoolView, Request, Right, Steer
 
@@ -33,9 +32,9 @@ class Pool:
     async def observe(self, interest: Interest) -> PoolView:
         return await self._call(Observe(interest, self.config.timeout_s / 2), PoolView)
 
-    async def steer(self, routes: tuple[Route, ...], drains: tuple[str, ...], dead: tuple[str, ...]) -> list[str]:
+    async def steer(self, request: Steer) -> list[str]:
         """Returns what could not be done."""
-        return await self._call(Steer(routes, drains, dead), list[str])
+        return await self._call(request, list[str])
 
     async def inspect(self, schedd: str | None, cluster: int, proc: int | None) -> list[JobReport]:
         return await self._call(Inspect(schedd, cluster, proc), list[JobReport])

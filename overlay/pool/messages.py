@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
-from overlay.model.plan import Route
+from overlay.model.plan import Order, Route
 from overlay.model.resources import Resources
 from overlay.model.site import Shape
 from overlay.model.snapshot import ForeignSlot
@@ -37,6 +38,9 @@ class DroneSlot(Struct, frozen=True, kw_only=True):
 
 class PoolView(Struct, frozen=True, kw_only=True):
     jobs: tuple[JobClass, ...] = ()
+    submissions: dict[str, Submission] = field(default_factory=dict)  # by job class
+    running: tuple[JobRun, ...] = ()  # anywhere in the pool
+    cut_short: tuple[JobRun, ...] = ()  # the last runs of jobs that wait again, each given once
     slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
     used: dict[str, Resources] = field(default_factory=dict)  # by drone
     foreign: tuple[ForeignSlot, ...] = ()
@@ -72,6 +76,8 @@ class Steer(Struct, tag=True):
     routes: tuple[Route, ...]
     drains: tuple[str, ...]
     dead: tuple[str, ...]  # drones whose ads are to be withdrawn
+    orders: tuple[Order, ...] = ()
+    cycle_s: float = 30  # within which the next one comes, while the daemon lives
 
 
 class Inspect(Struct, tag=True):

@@ -11,6 +11,7 @@ from classad2 import ClassAd, ExprTree, quote
 from overlay.model.plan import Route
 from overlay.model.wording import one_line
 from overlay.pool import ads
+from overlay.pool.messages import Steer
 from overlay.pool.watcher import Watcher
 
 # A route lasts two to three such steps, and is renewed when less than one is left.
@@ -29,6 +30,10 @@ class Steering:
         self._refused_at: dict[str, float] = {}
         self._ordered: set[str] = set()
         self._withdrawn_at: dict[str, float] = {}
+
+    def apply(self, request: Steer) -> list[str]:
+        """Returns what could not be done."""
+        return [*self.withdraw(request.dead), *self.drain(request.drains), *self.route(request.routes)]
 
     def route(self, routes: Sequence[Route]) -> Iterator[str]:
         """Write what differs from the jobs' present routes. Yields what could not be done."""

@@ -25,7 +25,7 @@ def answer(request: Request, watcher: Watcher, steering: Steering) -> Any:
         case Observe():
             return watcher.observe(request.interest, request.patience_s)
         case Steer():
-            return [*steering.withdraw(request.dead), *steering.drain(request.drains), *steering.route(request.routes)]
+            return steering.apply(request)
         case Inspect():
             return list(inspect(watcher, request))
         case CheckRights():

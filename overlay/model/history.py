@@ -1,0 +1,36 @@
+"""What predictions are made from, and what they are learnt from."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+EnergySource = Literal["slurm", "rapl", "modelled"]
+
+
+class Submission(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):
+    """All that a prediction may know of a job. Make one with `predict.submission.describe`."""
+
+    owner: str = ""
+    group: str = ""
+    executable: str = ""  # a digest
+    words: str = ""  # a digest of the arguments without their digits: arguments may hold secrets
+    numbers: tuple[float, ...] = ()  # the first few among the arguments, rounded so that few jobs differ
+    cores: int = 1
+    memory_mb: int = 0
+    gpus: int = 0
+    declared_s: int | None = None
+
+
+class JobRun(Struct, frozen=True, kw_only=True, gc=False):
+    """One attempt at a job."""
+
+    job: str  # unique in the pool
+    submission: Submission
+    shape: str = ""  # its key; "" for a machine that is not a drone
+    drone: str = ""
+    started_at: float
+    ended_at: float | None = None  # None while it runs
+    finished: bool = True  # else it was killed or removed, and would have taken at least this long
+    cpu_s: float | None = None
+    joules: float | None = None
+    energy_source: EnergySource | None = None
