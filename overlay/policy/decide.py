@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import ClassVar, Protocol
 
 from overlay.model.plan import Plan
-from overlay.model.snapshot import Snapshot
+from overlay.model.snapshot import PolicySettings, Snapshot
 from overlay.policy.guard import enforce
 
 
@@ -28,6 +28,19 @@ POLICIES = {
     "greedy": "overlay.policy.rivals.greedy:GreedyPolicy",
     "round-robin": "overlay.policy.rivals.round_robin:RoundRobinPolicy",
 }
+# The others go by declared times alone, and their drivers are spared the work.
+BY_ESTIMATES = frozenset({"overlay", "p2eas"})
+BY_ENDS = frozenset({"overlay", "p2eas", "easy"})
+
+
+def predicts(settings: PolicySettings) -> bool:
+    """Whether its snapshots need estimates and learnt speeds."""
+    return settings.prediction and settings.name in BY_ESTIMATES
+
+
+def plans_by_ends(settings: PolicySettings) -> bool:
+    """Whether its snapshots need each drone's running jobs."""
+    return settings.name in BY_ENDS
 
 
 @cache
