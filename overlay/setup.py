@@ -10,7 +10,7 @@ from overlay.config.load import load, state_file
 from overlay.config.reader import Keys, Source, suggest
 from overlay.config.schema import Config, PolicyConfig, SiteConfig
 from overlay.config.token import read_tokens
-from overlay.model.site import Budget, Limits, Shape, Site
+from overlay.model.site import Budget, Limits, Shape, Site, shape_key
 from overlay.model.snapshot import PolicySettings
 from overlay.policy.decide import POLICIES, open_policy
 from overlay.predict.runtime import default_runtime
@@ -37,6 +37,16 @@ class Setup(Struct, frozen=True):
         return USUAL_WAIT_PRICE if (given := self.config.policy.prices.wait) is None else given
 
     @property
+    def speed_hints(self) -> dict[str, float]:
+        """By shape key, for the shapes that were given one."""
+        return {
+            shape_key(site_name, name): speed
+            for site_name, site in self.config.sites.items()
+            for name, shape in site.shapes.items()
+            if (speed := shape.speed or site.speed)
+        }
+
+    @property
     def policy(self) -> PolicySettings:
         given = self.config.policy
         # Prices may be in any currency, and a wait that nobody has priced must not look cheap beside them.
@@ -50,6 +60,10 @@ class Setup(Struct, frozen=True):
             patience_s=given.patience_s,
             options=given.options,
             carbon_price=given.prices.carbon,
+            energy_price=given.prices.energy,
+            prediction=given.prediction,
+            routing=given.routing,
+            backfill=given.backfill,
         )
 
     def site(self, name: str, shapes: tuple[Shape, ...], budget: Budget | None, closed: str | None) -> Site:

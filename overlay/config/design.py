@@ -20,6 +20,11 @@ DETECTED = re.compile(
 )
 # A shape's keys, and their fields in `Resources`.
 SIZES = {"cores": "cores", "memory": "memory_mb", "disk": "disk_mb", "gpus": "gpus"}
+# Pauses and live drones are stored by digest, so the text that is hashed must stay as it is when `Shape` grows.
+DIGESTED_SHAPE = (
+    "Shape(site={0.site!r}, name={0.name!r}, size={0.size!r}, walltime_s={0.walltime_s}, usable_s={0.usable_s}, "
+    "price=0, idle_exit_s={0.idle_exit_s}, paused=None, probing=False){1}"
+)
 OS_PATTERN = re.compile(r"([A-Za-z]+)([0-9]*)")
 
 
@@ -42,7 +47,16 @@ class Design(Struct, frozen=True, kw_only=True):
     @property
     def digest(self) -> str:
         """Changes with anything that could make a drone behave differently."""
-        return hashlib.sha256(repr(replace(self, shape=replace(self.shape, price=0))).encode()).hexdigest()[:12]
+        shape = DIGESTED_SHAPE.format(self.shape, self.shape.least_walltime_s or "")
+        rest = ", ".join(f"{key}={value!r}" for key, value in asdict(self).items() if key != "shape")
+        return hashlib.sha256(f"Design(shape={shape}, {rest})".encode()).hexdigest()[:12]
+
+    def lasting(self, walltime_s: int, least_walltime_s: int | None) -> "Design":
+        """For one drone, whose walltime was chosen from the shape's range."""
+        usable_s = self.shape.usable_s - self.shape.walltime_s + walltime_s
+        least_s = least_walltime_s if least_walltime_s and least_walltime_s < walltime_s else None
+        shape = replace(self.shape, walltime_s=walltime_s, usable_s=usable_s, least_walltime_s=least_s)
+        return replace(self, shape=shape)
 
 
 def designs(config: Config) -> dict[str, Design]:
@@ -57,8 +71,9 @@ def designs(config: Config) -> dict[str, Design]:
 
 def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: ShapeConfig) -> Design:
     drone = _inherit(_inherit(config.drone, site.drone), shape.drone)
-    exit_margin_s = min(30, shape.walltime_s // 6)
-    boot_s = drone.boot_s or min(120, shape.walltime_s // 4)
+    shortest_s = shape.least_walltime_s or shape.walltime_s
+    exit_margin_s = min(30, shortest_s // 6)
+    boot_s = drone.boot_s or min(120, shortest_s // 4)
     detected = {key: value for key, value in shape.attributes.items() if DETECTED.fullmatch(key)}
     return Design(
         shape=Shape(
@@ -69,8 +84,11 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
             usable_s=shape.walltime_s - boot_s - exit_margin_s,
             price=shape.price,
             idle_exit_s=drone.idle_exit_s or 300,
+            least_walltime_s=shape.least_walltime_s,
             idle_watts=shape.watts.idle if shape.watts else 0.0,
             busy_watts=shape.watts.busy if shape.watts else 0.0,
+            fill_kwh=_fill_kwh(shape),
+            speed=shape.speed or site.speed or 1.0,
             start_s=boot_s,
             boot_s=boot_s,
         ),
@@ -88,6 +106,12 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
         exit_margin_s=exit_margin_s,
         condor_config=drone.condor_config,
     )
+
+
+def _fill_kwh(shape: ShapeConfig) -> float | None:
+    if shape.fill_kwh is None and shape.watts and shape.watts.busy:
+        return shape.cores * shape.watts.busy / 1000 * shape.walltime_s / 3600 / 4
+    return shape.fill_kwh
 
 
 def _inherit(outer: DroneConfig, inner: DroneConfig) -> DroneConfig:

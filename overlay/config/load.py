@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from overlay.config.design import OS_PATTERN, designs
+from overlay.config.ranges import bounds, cores_by_name, expanded, range_problems
 from overlay.config.reader import Keys, Source, read
-from overlay.config.schema import BudgetConfig, Config, DroneConfig, ShapeConfig, SiteConfig
+from overlay.config.schema import BudgetConfig, Config, DroneConfig, WrittenConfig, WrittenShape, WrittenSite
 from overlay.model.wording import span
 
 Problems = Iterator[tuple[Keys, str]]
@@ -22,7 +23,15 @@ SQLITE = "sqlite:///"
 
 
 def load(source: Source, *, must_exist: bool = True) -> Config:
-    config = read(source, Config, must_exist=must_exist)
+    written = read(source, WrittenConfig, must_exist=must_exist)
+    for site_name, site in written.sites.items():
+        for keys, message in _site(site, ("sites", site_name)):
+            source.complain(keys, message)
+    for site_name, site in written.sites.items():
+        here = ("sites", site_name, "shapes")
+        for name, shape in site.shapes.items():
+            source.origins |= {(*here, made): (*here, name) for made in cores_by_name(name, shape)}
+    config = expanded(written)
     for keys, message in _problems(config, source):
         source.complain(keys, message)
     source.raise_problems()
@@ -43,12 +52,11 @@ def _problems(config: Config, source: Source) -> Problems:
         yield ("state",), "this is a folder. Add a file name, like state.db"
     yield from _case_twins(config.sites, ("sites",))
     yield from _drone(config.drone, ("drone",))
-    for name, site in config.sites.items():
-        yield from _site(site, ("sites", name))
     for design in designs(config).values():
-        if (shape := design.shape).usable_s < 1:
+        shape = design.shape
+        if (least_s := shape.least_walltime_s or shape.walltime_s) <= shape.walltime_s - shape.usable_s:
             keys = ("sites", shape.site, "shapes", shape.name, "walltime")
-            yield keys, f"{span(shape.walltime_s)} leaves no time for jobs. Lengthen it, or shorten drone.boot"
+            yield keys, f"{span(least_s)} leaves no time for jobs. Lengthen it, or shorten drone.boot"
 
 
 def _case_twins(names: Iterable[str], keys: Keys) -> Problems:
@@ -67,7 +75,7 @@ def _drone(drone: DroneConfig, keys: Keys) -> Problems:
             yield (*keys, "condor_config", key), "HTCondor would join the next line to this one. Remove the last \\"
 
 
-def _site(site: SiteConfig, keys: Keys) -> Problems:
+def _site(site: WrittenSite, keys: Keys) -> Problems:
     yield from _drone(site.drone, (*keys, "drone"))
     if site.command_dir and site.command_dir.startswith("~"):
         yield (*keys, "command_dir"), "~ is not expanded here. Give the full path"
@@ -76,9 +84,11 @@ def _site(site: SiteConfig, keys: Keys) -> Problems:
         return
     for name, shape in site.shapes.items():
         yield from _shape(shape, site, (*keys, "shapes", name))
+    for inner, message in range_problems(site):
+        yield (*keys, "shapes", *inner), message
     if site.budget:
         yield from _budget(site.budget, site, (*keys, "budget"))
-    least_cores = site.min_drones * min(shape.cores for shape in site.shapes.values())
+    least_cores = site.min_drones * min(min(bounds(shape.cores)) for shape in site.shapes.values())
     for limit, most, least in (
         ("drones", site.limits.drones, site.min_drones),
         ("cores", site.limits.cores, least_cores),
@@ -93,11 +103,11 @@ def _site(site: SiteConfig, keys: Keys) -> Problems:
         yield (*keys, "twin", "speed"), "no job would ever end. Give more than 0"
 
 
-def _shape(shape: ShapeConfig, site: SiteConfig, keys: Keys) -> Problems:
+def _shape(shape: WrittenShape, site: WrittenSite, keys: Keys) -> Problems:
     yield from _drone(shape.drone, (*keys, "drone"))
     # A limit of 0 is how a site is closed for a while.
-    if site.limits.cores and shape.cores > site.limits.cores:
-        cause = f"{shape.cores} cores are more than the site's limit of {site.limits.cores}, so it could never start"
+    if site.limits.cores and (cores := max(bounds(shape.cores))) > site.limits.cores:
+        cause = f"{cores} cores are more than the site's limit of {site.limits.cores}, so it could never start"
         yield (*keys, "cores"), f"{cause}. Shrink the shape or raise limits.cores"
     if shape.os and not OS_PATTERN.fullmatch(shape.os):
         yield (*keys, "os"), f'"{shape.os}" is not how HTCondor names a system. Write it like AlmaLinux9 or Ubuntu24'
@@ -114,7 +124,7 @@ def _shape(shape: ShapeConfig, site: SiteConfig, keys: Keys) -> Problems:
             yield here, "HTCondor would take this as an escaped quote. Remove the last \\"
 
 
-def _budget(budget: BudgetConfig, site: SiteConfig, keys: Keys) -> Problems:
+def _budget(budget: BudgetConfig, site: WrittenSite, keys: Keys) -> Problems:
     if (budget.amount is None) == (budget.core_hours is None):
         yield keys, 'a budget is either money or core-hours. Give one of "amount" and "core_hours"'
     if (budget.per is None) == (budget.ends_at is None):

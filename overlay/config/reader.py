@@ -50,10 +50,11 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lines: dict[Keys, int] = {}
+        self.origins: dict[Keys, Keys] = {}  # of sections that are not written, but made from another
         self._problems: dict[str, int] = {}
 
     def locate(self, keys: Keys, message: str, line: int | None = None) -> str:
-        line = line or self._line(keys)
+        line, keys = line or self._line(keys), self._written(keys)
         place = ".".join(key if len(key) <= MOST_SHOWN else "..." for key in keys)
         text = one_line(redact(re.sub(r"\S{500,}", "...", f"{place}: {message}" if keys else message)), 1000)
         return f"{self.path}:{line}: {text}" + ("" if text.endswith(("?", ".")) else ".")
@@ -67,7 +68,11 @@ class Source:
         if self._problems:
             raise ConfigError("\n".join(sorted(self._problems, key=self._problems.__getitem__)))
 
+    def _written(self, keys: Keys) -> Keys:
+        return next((self.origins[keys[:n]] + keys[n:] for n in range(len(keys) + 1) if keys[:n] in self.origins), keys)
+
     def _line(self, keys: Keys) -> int:
+        keys = self._written(keys)
         return next((self.lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self.lines), 1)
 
 
@@ -157,6 +162,12 @@ def _is_blank(node: Node) -> bool:
     return isinstance(node, ScalarNode) and not node.style and node.value in ("", "~", "null", "Null", "NULL")
 
 
+def _is_two_values(node: Node) -> bool:
+    if isinstance(node, ScalarNode):
+        return bool(re.fullmatch(r"[0-9]\w* ?(-|\.\.|to) ?[0-9]\w*", node.value[:MOST_SHOWN]))
+    return isinstance(node, SequenceNode) and len(node.value) == 2
+
+
 class _Reader:
     def __init__(self, source: Source, must_exist: bool) -> None:
         self.source = source
@@ -178,6 +189,8 @@ class _Reader:
         if origin in (Union, UnionType):
             # Alternatives differ in form: a struct for a mapping, and anything else for a single value.
             choices = [choice for choice in arguments if choice is not type(None)]
+            if any(_keys_of(choice) == ["min", "max"] for choice in choices) and _is_two_values(node):
+                raise ValueError("this looks like a range. Write it like {min: ..., max: ...}")
             suiting = [choice for choice in choices if _is_struct(choice) == isinstance(node, MappingNode)]
             return self._convert(node, (suiting or choices)[0], keys)
         if _is_struct(kind):

@@ -10,6 +10,8 @@ from msgspec import Struct, field
 from overlay.config import units
 from overlay.config.reader import BESIDE_THE_FILE
 
+LONGEST_NAME = 32
+
 
 def _like(pattern: str, what: str, cure: str) -> Callable[[str], str]:
     """The complaint leaves the text out: a URL or a set-up line may hold a password."""
@@ -55,11 +57,17 @@ def _collectors(text: str) -> str:
 Duration = Annotated[int, units.duration]
 Size = Annotated[int, units.size]
 Number = Annotated[float, units.number]
+Switch = Annotated[bool, units.switch]
+Energy = Annotated[float, units.energy]
+Speed = Annotated[float, units.speed]
 Count = Annotated[int, units.count]
 Positive = Annotated[int, units.positive]
 Instant = Annotated[float, units.instant]
 Attribute = Annotated[Any, units.attribute]
-Name = Annotated[str, _like(r"[A-Za-z0-9][\w-]{0,31}", "a name", "Use up to 32 ASCII letters, digits, - and _")]
+Name = Annotated[
+    str,
+    _like(rf"(?![_-])[\w-]{{1,{LONGEST_NAME}}}", "a name", f"Use up to {LONGEST_NAME} ASCII letters, digits, - and _"),
+]
 Identifier = Annotated[str, _like(r"[A-Za-z_]\w*", "an attribute name", "Use letters, digits and _")]
 Knob = Annotated[str, _like(r"[A-Za-z_][\w.]*", "an HTCondor setting", "Use letters, digits, _ and .")]
 Option = Annotated[str, _like(r"[A-Za-z][\w-]+", "an option", "Give its long name, without the leading dashes")]
@@ -99,6 +107,7 @@ class JobsConfig(Section, frozen=True, kw_only=True):
 class Prices(Section, frozen=True, kw_only=True):
     wait: Number | None = None
     carbon: Number = 0.0
+    energy: Number = 0.0
 
 
 class PolicyConfig(Section, frozen=True, kw_only=True):
@@ -106,6 +115,9 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     theta: Number = 0.5
     ageing_s: Duration = field(default=3600, name="ageing")
     patience_s: Duration = field(default=300, name="patience")
+    prediction: Switch = True
+    routing: Switch = True
+    backfill: Switch = True
     prices: Prices = Prices()
     options: dict[Identifier, Number] = field(default_factory=dict)
 
@@ -153,19 +165,40 @@ class TwinConfig(Section, frozen=True, kw_only=True):
     outages: Outages | None = None
 
 
-class ShapeConfig(Section, frozen=True, kw_only=True):
-    cores: Positive
+class CoresRange(Section, frozen=True, kw_only=True):
+    min: Positive
+    max: Positive
+
+
+class WalltimeRange(Section, frozen=True, kw_only=True):
+    min: Duration
+    max: Duration
+
+
+class _Shape(Section, frozen=True, kw_only=True):
     memory_mb: Size = field(name="memory")
-    walltime_s: Duration = field(name="walltime")
     disk_mb: Size | None = field(default=None, name="disk")
     gpus: Count = 0
     price: Number = 0.0
     watts: Watts | None = None
+    speed: Speed | None = None
+    fill_kwh: Energy | None = field(default=None, name="fill_energy")
     arch: Word = "X86_64"
     os: Word | None = None
     attributes: dict[Identifier, Attribute] = field(default_factory=dict)
     options: dict[Option, OptionValue] = field(default_factory=dict)
     drone: DroneConfig = DroneConfig()
+
+
+class WrittenShape(_Shape, frozen=True, kw_only=True):
+    cores: CoresRange | Positive
+    walltime_s: WalltimeRange | Duration = field(name="walltime")
+
+
+class ShapeConfig(_Shape, frozen=True, kw_only=True):
+    cores: int
+    walltime_s: int = field(name="walltime")
+    least_walltime_s: int | None = None
 
 
 class SshHost(Section, frozen=True, kw_only=True):
@@ -194,9 +227,8 @@ class BudgetConfig(Section, frozen=True, kw_only=True):
     ends_at: Instant | None = field(default=None, name="until")
 
 
-class SiteConfig(Section, frozen=True, kw_only=True):
+class _Site(Section, frozen=True, kw_only=True):
     backend: Word
-    shapes: dict[Name, ShapeConfig]
     ssh: SshConfig | None = None
     command_dir: Folder | None = None
     work_dir: Folder | None = None
@@ -207,17 +239,37 @@ class SiteConfig(Section, frozen=True, kw_only=True):
     min_drones: Count = 0
     options: dict[Option, OptionValue] = field(default_factory=dict)
     drone: DroneConfig = DroneConfig()
+    speed: Speed | None = None
     pue: Number = 1.0
     carbon: Series | Number | None = None
     twin: TwinConfig = TwinConfig()
 
 
-class Config(Section, frozen=True, kw_only=True):
+class WrittenSite(_Site, frozen=True, kw_only=True):
+    shapes: dict[Name, WrittenShape]
+
+
+class SiteConfig(_Site, frozen=True, kw_only=True):
+    """Stored in the state, so a new field needs a default."""
+
+    shapes: dict[str, ShapeConfig]
+
+
+class _Config(Section, frozen=True, kw_only=True):
     name: Name
     pool: PoolConfig
-    sites: dict[Name, SiteConfig]
     state: Line | None = None
     cycle_s: Duration = field(default=30, name="cycle")
     jobs: JobsConfig = JobsConfig()
     policy: PolicyConfig = PolicyConfig()
     drone: DroneConfig = DroneConfig()
+
+
+class WrittenConfig(_Config, frozen=True, kw_only=True):
+    sites: dict[Name, WrittenSite]
+
+
+class Config(_Config, frozen=True, kw_only=True):
+    """With its ranges expanded."""
+
+    sites: dict[str, SiteConfig]

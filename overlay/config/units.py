@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 MEGABYTES = {"m": 1, "g": 1024, "t": 1024**2}
+KILOWATT_HOURS = {"wh": 0.001, "kwh": 1.0}
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 LONGEST_S = 10 * 365 * 86400
 LARGEST = 10**12
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
@@ -44,6 +46,21 @@ def size(text: str) -> int:
     return megabytes
 
 
+def energy(text: str) -> float:
+    """In kWh. Not MWh, which only its capital tells from mWh."""
+    if match := re.fullmatch(rf"({_NUMBER}) *(k?wh)", text, re.IGNORECASE | re.ASCII):
+        return float(match[1]) * KILOWATT_HOURS[match[2].lower()]
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f"{text} has no unit. Write {text}Wh or {text}kWh")
+    raise ValueError(f'"{text}" is not an amount of energy. Write it like 500Wh or 1.5kWh')
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in SWITCHES:
+        raise ValueError(f'"{text}" is neither on nor off. Write true or false')
+    return SWITCHES[text.lower()]
+
+
 def number(text: str) -> float:
     if re.fullmatch(r"0[0-9]+", text):
         raise ValueError(f"{text} is octal to some YAML tools. Remove the leading 0")
@@ -54,6 +71,12 @@ def number(text: str) -> float:
         raise ValueError(f'"{text}" is not a number. {cure}') from None
     if not math.isfinite(value) or not 0 <= value <= LARGEST:
         raise ValueError(f"{text} is out of range. Give a number from 0 to {LARGEST:.0e}")
+    return value
+
+
+def speed(text: str) -> float:
+    if not 0.001 <= (value := number(text)) <= 1000:
+        raise ValueError(f"{text} is out of range. Give 0.001 to 1000, where 2 runs a job in half the usual time")
     return value
 
 

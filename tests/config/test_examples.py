@@ -10,7 +10,7 @@ from msgspec.structs import fields
 
 from overlay.cli.main import main
 from overlay.config import reader
-from overlay.config.schema import Config
+from overlay.config.schema import WrittenConfig
 from tests.config.files import ROOT, loaded, save
 
 PAGE = (ROOT / "docs/configuration.md").read_text()
@@ -40,7 +40,7 @@ def test_the_tables_have_every_key_and_no_other():
     tables = PAGE.partition("## Keys")[2].partition("## Values")[0]
     cells = " ".join(re.findall(r"(?m)^\|([^|]*)", tables))
     listed = {key for name in re.findall(r"`(.+?)`", cells) for key in name.split(".")}
-    assert listed | set(re.findall(r"(\w+): [A-Z]{4}", tables)) == keys_in(Config)
+    assert listed | set(re.findall(r"(\w+): [A-Z]{4}", tables)) == keys_in(WrittenConfig)
 
 
 def test_the_page_has_the_examples_and_the_limits():

@@ -38,6 +38,7 @@ def merge_bomb(leaf: str) -> str:
     return in_drone(f"condor_config: {{<<: [&m0 {leaf}, {', '.join(levels)}]}}")
 
 
+RANGED = changed("cores: 4", "cores: {min: 4, max: 32}")
 MISTAKES = {
     "typo": (changed("walltime", "waltime"), 19, 'unknown key "waltime". Did you mean "walltime"?'),
     "wrong level": (in_site("cores: 32"), 13, 'Move it under "limits:"'),
@@ -105,6 +106,27 @@ MISTAKES = {
     "no window": (changed(", per: month", ""), 14, "either renews or ends"),
     "backwards": (changed("per: month", "from: 2027-02-01, until: 2027-01-01"), 14, "correct the dates"),
     "money without price": (changed("0.01", "0"), 14, "no shape has a price"),
+    "switch": (f"{VALID}policy: {{routing: maybe}}", 21, "Write true or false"),
+    "energy price": (f"{VALID}policy: {{prices: {{energy: -1}}}}", 21, "out of range"),
+    "no speed": (in_shape("speed: 0"), 21, "Give 0.001 to 1000"),
+    "no speed at a site": (in_site("speed: 0"), 13, "Give 0.001 to 1000"),
+    "energy without unit": (in_shape("fill_energy: 2"), 21, "Write 2Wh or 2kWh"),
+    "power for energy": (in_shape("fill_energy: 2kW"), 21, "not an amount of energy"),
+    "half a range": (changed("1h", "{min: 1h}"), 19, '"max" is missing'),
+    "backward walltime": (changed("1h", "{min: 2h, max: 1h}"), 19, "Swap them"),
+    "backward cores": (changed("cores: 4", "cores: {min: 8, max: 4}"), 17, "Swap them"),
+    "range as list": (changed("cores: 4", "cores: [4, 8]"), 17, "like {min: ..., max: ...}"),
+    "range with a dash": (changed("cores: 4", "cores: 4-8"), 17, "like {min: ..., max: ...}"),
+    "walltimes with a dash": (changed("1h", "2h - 24h"), 19, "like {min: ..., max: ...}"),
+    "too large a range": (RANGED.replace("max: 32", "max: 128"), 17, "node.cores: 128 cores are more"),
+    "too short a range": (
+        RANGED.replace("1h", "{min: 5m, max: 1h}").replace("idle_exit: 10s", "boot: 5m"),
+        19,
+        "node.walltime: 5m leaves no time",
+    ),
+    "option in a range": (f"{RANGED}        options: {{time: 5}}", 21, "shapes.node.options.time: overlay sets"),
+    "long made name": (RANGED.replace("node", "n" * 30), 16, "Shorten it by 1"),
+    "made name taken": (f"{RANGED}      Node-8: {{cores: 8, memory: 1GiB, walltime: 1h}}", 16, '"Node-8" has too'),
 }
 
 
