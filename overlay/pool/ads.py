@@ -42,6 +42,10 @@ def as_number(found: object) -> float | None:
     return found if isinstance(found, int | float) and not isinstance(found, bool) else None
 
 
+def as_count(found: object) -> int:
+    return max(0, int(as_number(found) or 0))
+
+
 def number(ad: ClassAd, name: str) -> float | None:
     return as_number(value(ad, name))
 

@@ -57,13 +57,12 @@ class Matcher:
         return fit
 
     def runtime(self, job: Waiting, fit: Fit, now: float) -> tuple[int, RuntimeBasis]:
-        by_owner = job.route_expires_at is None and job.routed_s > 0
         return needed_runtime(
-            declared_s=job.routed_s if by_owner else job.profile.declared_s,
+            declared_s=job.marks.owners_runtime_s or job.profile.declared_s,
             default_s=self.interest.default_runtime_s,
             ran_s=job.ran_s,
             restarts=job.starts,
-            routed_s=max(0, job.routed_s) if (job.route_expires_at or 0) >= now else 0,
+            routed_s=job.marks.needed_s(now),
             longest_s=fit.longest_s,
         )
 

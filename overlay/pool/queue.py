@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 import htcondor2
 from classad2 import ClassAd
+from msgspec.structs import replace
 
 from overlay.config.start import DECLARED_RUNTIME
+from overlay.model.history import JobRun, Submission
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
-from overlay.pool import ads
+from overlay.pool import ads, marks
+from overlay.pool.marks import Marks
+from overlay.pool.submissions import as_run_by, requests_of, shape_of, submission_of
 
 IDLE, RUNNING = 1, 2
 # Vanilla, java and vm. The others run on the schedd or elsewhere, or need machines that are dedicated to it.
@@ -18,13 +22,19 @@ UNIVERSES = (5, 10, 13)
 REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 MATCHED = (
     *(*REQUESTS, "Requirements", "Owner", "AcctGroup", "AccountingGroup", "MaxRuntime", "AllowedExecuteDuration"),
-    *("SuccessCheckpointExitCode", "OverlaySites"),
+    "SuccessCheckpointExitCode",
 )
 # These differ from job to job without making the jobs unlike, unless a job's Requirements read them.
 PERSONAL = (
     *("ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "ServerTime", "RemoteHost", "NumJobStarts"),
-    *("LastRemoteWallClockTime", "OverlayRuntime", "OverlayRouteExpires"),
+    *("LastRemoteWallClockTime", "OverlayGuess", *marks.ATTRIBUTES),
 )
+# Likewise, unless a slot's START reads them.
+COMMAND = ("AcctGroupUser", "Cmd", "Arguments", "Args")
+DESCRIPTIVE = (*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate")
+_APART = [(name, name.lower()) for name in (*PERSONAL, *DESCRIPTIVE)]
+_COUNTS = ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", "NumShadowStarts", "JobCurrentStartDate")
+FORBIDDING = ("false", "0", "0.0", "no", "n", "off", "never")
 # Removed and edited jobs show only in a full scan, which may take this share of the schedd's and our time.
 SCAN_SHARE = 0.05
 
@@ -43,23 +53,32 @@ class Profile:
         # A job that saves its state gets further with every run, however short. ON_EXIT_OR_EVICT saves nothing at
         # a drone's end, which is a fast shutdown.
         self.resumes = "SuccessCheckpointExitCode" in ad
+        self.requests = requests_of(ad)
         read = [ads.references(ad, name) for name in ("Requirements", *REQUESTS)]
-        self.personal = [name for name in PERSONAL if any(name.lower() in own for own, _ in read)]
+        self.personal = [name for name in (*PERSONAL, *DESCRIPTIVE) if any(name.lower() in own for own, _ in read)]
         self.asks_of_slots: set[str] = set().union(*(other for _, other in read))
 
 
 class Waiting(NamedTuple):
     profile: Profile
     since: float
+    submission: Submission
+    may_guess: bool
     ran_s: int
     starts: int
-    routed_s: int
-    route_expires_at: float | None
+    tries: int
+    marks: Marks
+    outrun_s: int  # the time of a route that its last run outlasted
+
+    @property
+    def least_s(self) -> int:
+        return max(self.marks.least_s, 2 * self.outrun_s)
 
 
 class Running(NamedTuple):
     slot: str
     need: Resources
+    run: JobRun
 
 
 JobId = tuple[int, int]
@@ -72,11 +91,16 @@ class Queue:
         self.waiting: dict[JobId, Waiting] = {}
         self.running: dict[JobId, Running] = {}
         self.unreadable: dict[JobId, str] = {}  # idle jobs, with the cause
+        self.refused_at: float | None = None  # when it last refused an edit, unless it has taken one since
         self.error: str | None = None
         self.failures = 0  # in a row
         self.answered_at = time.monotonic()
         self._profiles: dict[str, Profile] = {}
         self._projection: list[str] = []
+        self._asked: set[str] = set()  # of DESCRIPTIVE, by slots
+        self._instance = ""
+        self._last_runs: dict[JobId, JobRun] = {}  # of waiting jobs
+        self._cut_short: list[JobRun] = []
         self._changed_since = 0.0
         self._next_scan_at = self.next_try_at = 0.0
 
@@ -84,11 +108,16 @@ class Queue:
     def schedd(self) -> htcondor2.Schedd:
         return htcondor2.Schedd(self.location)
 
-    def refresh(self, asked_by_slots: Set[str]) -> None:
+    def take_cut_short(self) -> list[JobRun]:
+        taken, self._cut_short = self._cut_short, []
+        return taken
+
+    def refresh(self, asked_by_slots: Set[str], instance: str) -> None:
         """On failure the last view stays, and `next_try_at` is the later the slower the schedd was to fail."""
         began = time.monotonic()
-        projection = sorted({*map(str.lower, (*MATCHED, *PERSONAL)), *asked_by_slots})
-        full = began >= self._next_scan_at or not set(projection) <= set(self._projection)
+        projection = sorted({*map(str.lower, (*MATCHED, *PERSONAL, *DESCRIPTIVE)), *asked_by_slots})
+        asked = {name for name in DESCRIPTIVE if name.lower() in asked_by_slots}
+        full = began >= self._next_scan_at or not asked <= self._asked or not set(projection) <= set(self._projection)
         recent = "true" if full else f"EnteredCurrentStatus >= {self._changed_since:.0f}"
         constraint = f"member(JobUniverse, {{{str(UNIVERSES)[1:-1]}}}) && (JobStatus == 2 || JobStatus >= 6 || "
         constraint += "JobStatus == 1)" if full else f"{recent})"
@@ -98,47 +127,77 @@ class Queue:
             self.error, self.failures, self._next_scan_at = str(error), self.failures + 1, 0
             self.next_try_at = time.monotonic() + 5 * min(self.failures, 3) * (time.monotonic() - began)
             return
-        self.error, self.failures, self.answered_at, self.running = None, 0, began, {}
+        ran, self.running = self.running, {}
+        self.error, self.failures, self.answered_at, self._instance = None, 0, began, instance
         if full:
-            self._projection, self._changed_since = projection, 0
+            self._projection, self._asked, self._changed_since = projection, asked, 0
             used = {job.profile for job in self.waiting.values()}
             self._profiles = {key: kept for key, kept in self._profiles.items() if kept in used}
             self.waiting, self.unreadable = {}, {}
         if found:
             self._changed_since = (ads.number(found[0], "ServerTime") or 0) - 2
         while found:
-            self._add(found.pop())
+            self._add(found.pop(), ran)
         if full:
+            self._last_runs = {job: run for job, run in self._last_runs.items() if job in self.waiting}
             self._next_scan_at = began + (time.monotonic() - began) / SCAN_SHARE
 
-    def _add(self, ad: ClassAd) -> None:
+    def _add(self, ad: ClassAd, ran: dict[JobId, Running]) -> None:
         job = ad["ClusterId"], ad["ProcId"]
         self.waiting.pop(job, None)
         self.unreadable.pop(job, None)
         if ad["JobStatus"] == IDLE:
             try:
-                self.waiting[job] = self._waiting(ad)
+                self.waiting[job] = self._waiting(job, ad)
             except ads.UNREADABLE as error:  # one such job must not hide the rest
                 self.unreadable[job] = str(error)
         elif slot := ads.text(ad, "RemoteHost"):
-            self.running[job] = Running(slot, requested(ad, None) or Resources(1))
+            started_at = ads.number(ad, "JobCurrentStartDate") or ads.number(ad, "EnteredCurrentStatus") or time.time()
+            if not ((known := ran.get(job)) and known.slot == slot and known.run.started_at == started_at):
+                run = self._run(ads.text(ad, "GlobalJobId"), submission_of(ad), slot, started_at)
+                known = Running(slot, requested(ad, None) or Resources(1), run)
+            self.running[job] = known
 
-    def _waiting(self, ad: ClassAd) -> Waiting:
-        personal = {name: ads.value(ad, name) for name in PERSONAL if name in ad}
-        for name in personal:
-            del ad[name]
+    def _waiting(self, job: JobId, ad: ClassAd) -> Waiting:
+        present = set(map(str.lower, ad.keys()))
+        names = [name for name, lower in _APART if lower in present]
+        route_source = ads.source(ad, "OverlayRoute") if "overlayroute" in present else ""
+        values = {name: ads.value(ad, name) for name in names if name != "OverlayRoute"}
+        written = marks.marks_of(values, route_source)
+        # Sites that an owner has named in text that is not UTF-8 have no value here, and still count.
+        odd_sites = written.sites is None and "overlaysites" in present and '"' in ads.source(ad, "OverlaySites")
+        if odd_sites:
+            written = written._replace(sites="")
+        for name in names:
+            if name not in self._asked and not (name == "OverlaySites" and written.has_owners_sites):
+                del ad[name]
         key = repr(ad)
         profile = self._profile(key, ad)
-        if kept := {name: personal[name] for name in profile.personal if personal.get(name) is not None}:
+        if kept := {name: values[name] for name in profile.personal if values.get(name) is not None}:
             own = ClassAd(key)
             own.update(kept)
             profile = self._profile(key + repr(kept), own)
-        since, ran_s, starts, routed_s, expires_at = (
-            ads.as_number(personal.get(name))
-            for name in ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", *PERSONAL[-2:])
+        user, executable, arguments, old_arguments, host, name = (
+            text if isinstance(text := values.get(name), str) else ""
+            for name in (*COMMAND, "LastRemoteHost", "GlobalJobId")
         )
-        ran_s = 0 if profile.resumes else ran_s
-        return Waiting(profile, since or time.time(), int(ran_s or 0), int(starts or 0), int(routed_s or 0), expires_at)
+        submission = as_run_by(profile.requests, user, executable, arguments, old_arguments)
+        since, ran_s, starts, tries, started_at = map(ads.as_count, map(values.get, _COUNTS))
+        outrun_s = 0
+        if ran_s and started_at:
+            run = replace(self._run(name, submission, host, started_at), ended_at=started_at + ran_s, finished=False)
+            if starts and run != self._last_runs.get(job):
+                self._last_runs[job] = run
+                self._cut_short.append(run)
+            outrun_s = marks.outrun_s(written, run, starts=starts, tries=tries)
+        if profile.resumes:
+            ran_s = outrun_s = 0
+        may_guess = str(values.get("OverlayGuess")).strip().lower() not in FORBIDDING
+        return Waiting(profile, since or time.time(), submission, may_guess, ran_s, starts, tries, written, outrun_s)
+
+    def _run(self, job: str, submission: Submission, slot: str, started_at: float) -> JobRun:
+        drone = ads.drone_in(slot, self._instance)
+        return JobRun(job=job, submission=submission, shape=shape_of(drone), drone=drone or "", started_at=started_at)
 
     def _profile(self, key: str, ad: ClassAd) -> Profile:
         if key not in self._profiles:

@@ -48,8 +48,8 @@ class Steering:
             due = sorted(
                 job_id
                 for job_id in ids
-                if (job := queue.waiting[job_id]).routed_s != route.runtime_s
-                or (job.route_expires_at or 0) < now + EXPIRY_STEP_S
+                if (job := queue.waiting[job_id]).marks.runtime_s != route.runtime_s
+                or (job.marks.expires_at or 0) < now + EXPIRY_STEP_S
             )
             try:
                 for cluster, jobs in groupby(due, key=lambda job_id: job_id[0]):
@@ -63,7 +63,7 @@ class Steering:
                 continue
             for job_id in due:
                 queue.waiting[job_id] = queue.waiting[job_id]._replace(
-                    routed_s=route.runtime_s, route_expires_at=expires_at
+                    marks=queue.waiting[job_id].marks._replace(runtime_s=route.runtime_s, expires_at=expires_at)
                 )
 
     def drain(self, drones: Sequence[str]) -> Iterator[str]:

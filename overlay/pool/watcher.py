@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import htcondor2
 
-from overlay.model.job import JobClass, RuntimeBasis
+from overlay.model.job import JobClass
 from overlay.model.resources import NOTHING, Resources
 from overlay.pool import ads
 from overlay.pool.matching import Matcher
 from overlay.pool.messages import Interest, PoolView
-from overlay.pool.queue import JobId, Profile, Queue
+from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.slots import Slots
 
 # A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
@@ -48,7 +48,7 @@ class Watcher:
             )
             for queue in (*healthy, *retried):
                 if time.monotonic() < deadline:
-                    queue.refresh(asked_by_slots)
+                    queue.refresh(asked_by_slots, interest.instance)
                 elif queue.answered_at < began:
                     queue.error = queue.error or "other schedds left no time to ask it"
             retried = []
@@ -63,6 +63,9 @@ class Watcher:
             stale = f"no schedd answers: {next(iter(silent.values()))}" if silent else "the collector lists no schedd"
         return PoolView(
             jobs=tuple(job for job, _, _ in self.members.values()),
+            submissions={key: queue.waiting[ids[0]].submission for key, (_, queue, ids) in self.members.items()},
+            running=tuple(job.run for queue in self.queues.values() for job in queue.running.values()),
+            cut_short=tuple(run for queue in self.queues.values() for run in queue.take_cut_short()),
             slots=slots.drones,
             used=self._used(slots, interest.instance),
             foreign=tuple(slots.foreign),
@@ -84,26 +87,41 @@ class Watcher:
         alike: dict[tuple[object, ...], list[JobId]] = {}
         for job_id, job in queue.waiting.items():
             alike.setdefault((job.profile, *job[2:]), []).append(job_id)
-        classes: dict[tuple[str, int, RuntimeBasis], tuple[Profile, list[JobId]]] = {}
+        classes: dict[tuple[object, ...], list[JobId]] = {}
         for ids in alike.values():
             job = queue.waiting[ids[0]]
             runtime = self.matcher.runtime(job, self.matcher.fit(job.profile), now)
-            classes.setdefault((job.profile.digest, *runtime), (job.profile, []))[1].extend(ids)
-        for key, (profile, ids) in classes.items():
-            fit = self.matcher.fit(profile)
+            key = job.profile.digest, *runtime, job.submission, job.may_guess, job.least_s, self._is_ours(job, now)
+            classes.setdefault(key, []).extend(ids)
+        kinds: dict[str, tuple[str, ...]] = {}
+        for key, ids in classes.items():
+            job = queue.waiting[ids[0]]
+            profile, fit = job.profile, self.matcher.fit(job.profile)
+            runtime_s, basis = self.matcher.runtime(job, fit, now)
+            if profile.digest not in kinds:
+                kinds[profile.digest] = self.matcher.kinds(profile, slots.kinds)
             job_class = JobClass(
                 id=ads.digest(queue.name, key),
                 count=len(ids),
                 need=fit.need or Resources(1),
-                runtime_s=key[1],
-                basis=key[2],
+                runtime_s=runtime_s,
+                basis=basis,
                 waiting_since=min(queue.waiting[job_id].since for job_id in ids),
                 owner=profile.owner,
                 shapes=fit.shapes,
-                kinds=self.matcher.kinds(profile, slots.kinds),
+                kinds=kinds[profile.digest],
                 stale=queue.error is not None,
+                routable=self._is_ours(job, now) and queue.refused_at is None,
+                may_guess=job.may_guess,
+                least_s=job.least_s,
             )
             yield job_class, ids
+
+    def _is_ours(self, job: Waiting, now: float) -> bool:
+        """To route: neither its owner nor another instance has done so."""
+        route = job.marks.route
+        taken = route is not None and route.by != self.matcher.interest.instance and job.marks.holds(now)
+        return not (taken or job.marks.is_owners)
 
     def _unreadable(self) -> Iterator[str]:
         found = [(queue, list(queue.unreadable)) for queue in self.queues.values()]
