@@ -2,6 +2,9 @@
 
 from msgspec import Struct, field
 
+from overlay.model.history import Submission
+from overlay.predict.submission import describe
+
 
 class TraceJob(Struct, frozen=True, gc=False, kw_only=True):
     id: str
@@ -17,6 +20,11 @@ class TraceJob(Struct, frozen=True, gc=False, kw_only=True):
     waited_s: float | None = None  # as recorded
     workflow: str = ""
     parents: tuple[str, ...] = ()
+    killed: bool = False  # it hit its limit, or was cancelled or removed, so its run time is a lower bound
+    arguments: str = ""
+    cpu_s: float | None = None  # of all its cores
+    joules: float | None = None  # as measured
+    machine: str = ""  # the type that it ran on
 
 
 class Trace(Struct):
@@ -25,3 +33,16 @@ class Trace(Struct):
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
     format: str = ""
     notes: list[str] = field(default_factory=list)  # assumptions that the user should be told
+
+
+def submission_of(job: TraceJob) -> Submission:
+    return describe(
+        owner=job.owner,
+        group=job.group,
+        executable=job.executable,
+        arguments=job.arguments,
+        cores=job.cores,
+        memory_mb=job.memory_mb,
+        gpus=job.gpus,
+        declared_s=job.declared_s,
+    )

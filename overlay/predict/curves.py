@@ -1,0 +1,44 @@
+"""From the facts about a batch of jobs to their chances of running for longer than each time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from overlay.predict.hazards import FEATURES, STEPS, Steps
+from overlay.predict.kin import Floats
+from overlay.predict.models import RuntimeModel
+
+NEGLIGIBLE = 2e-5
+
+
+class Curves:
+    """Arrays are by job, then by knot."""
+
+    def __init__(self, facts: Sequence[bytes], model: RuntimeModel | None) -> None:
+        steps = Steps(facts)
+        log_odds = steps.log_odds
+        if model:
+            features = steps.features().reshape(-1, FEATURES)
+            log_odds = log_odds + model.corrections(features, steps.edges_s[:, :-1].ravel()).reshape(-1, STEPS)
+        self.times_s = steps.edges_s
+        self.chances = chances = np.ones(self.times_s.shape)
+        chances[:, 1:] = (1 / (1 + np.exp(log_odds) * steps.real)).cumprod(1, np.float64)
+        chances[:, -1] = 0
+        chances[chances < NEGLIGIBLE] = 0
+
+    def times_with(self, *chances: float) -> Floats:
+        """By job, the time that it outlasts with each of these chances."""
+        wanted, jobs = np.array(chances), np.arange(len(self.chances))[:, None]
+        after = (self.chances[:, None] > wanted[:, None]).sum(2)
+        before = after - 1
+        start_s, high = self.times_s[jobs, before], self.chances[jobs, before]
+        share = (high - wanted) / (high - self.chances[jobs, after])
+        times_s: Floats = start_s + (self.times_s[jobs, after] - start_s) * share
+        return times_s
+
+    def areas_s(self) -> Floats:
+        times_s, chances = self.times_s, self.chances
+        areas_s = np.zeros(times_s.shape)
+        pieces = (times_s[:, 1:] - times_s[:, :-1]) * (chances[:, 1:] + chances[:, :-1]) / 2
+        areas_s[:, -2::-1] = pieces[:, ::-1].cumsum(1)
+        return areas_s

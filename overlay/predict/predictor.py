@@ -1,0 +1,318 @@
+"""Learns from jobs as they start and end, and says what to expect of others. It does no I/O and reads no clock."""
+
+import math
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from overlay.model.estimate import Estimate, EstimateSource
+from overlay.model.history import JobRun, Submission
+from overlay.predict import kin
+from overlay.predict.bounds import MISSES, Calibration
+from overlay.predict.curves import Curves
+from overlay.predict.kin import Lineage, Register
+from overlay.predict.models import Models
+from overlay.predict.speeds import Speed, Speeds
+from overlay.predict.training import BATCH, FEWEST_RUNS, Lesson, Measurement, Verdict, train
+
+__all__ = ["Lesson", "Models", "Predictor", "Report", "Verdict", "train"]
+
+WINDOW = 40_000  # runs that have ended
+MOST_MEASUREMENTS = 10_000
+MOST_SUBMISSIONS = 20_000
+FEWEST_TO_ESTIMATE = 3
+RUNS_TO_REPORT_ON = 1000
+SHORTEST_S = 0.01
+DAY_S = 86400
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    runs: int  # that have ended and are remembered
+    running: int
+    source: EstimateSource
+    trained_at: float | None
+    trained_rows: int
+    # On the latest finished runs that the model was not fitted on.
+    recent_runs: int
+    error_s: float | None
+    baseline_error_s: float | None  # of the mean of the owner's last two
+    coverage: float | None
+    speeds: list[Speed]
+    measured_runs: int
+    energy_shapes: list[str]  # that the energy model covers; none without one
+    energy_trained_at: float | None
+
+
+class _Run(Struct, gc=False):
+    job: Hashable
+    facts: bytes
+    shape: str
+    started_at: float
+    wall_s: float = math.nan
+    finished: bool = False
+    measured: bool = False
+
+
+class _Siblings(Struct, gc=False):
+    """The run that started last, to compare the next with."""
+
+    latest: "_Running"
+    spread: float = 0.7
+
+
+class _Running(Struct, gc=False):
+    run: _Run
+    lineage: Lineage
+    cores: int
+    neighbours: list[_Run]  # the siblings that started just before and just after
+    submission: Submission
+
+
+class Predictor:
+    def __init__(self, speed_hints: Mapping[str, float] = {}, models: Models | None = None) -> None:
+        self.models = models
+        self._speeds = Speeds(speed_hints)
+        self._calibration = Calibration(models.bound_chance if models else MISSES)
+        self._register = Register()
+        self._waiting: dict[Hashable, tuple[bytes, float]] = {}
+        self._running: dict[Hashable, _Running] = {}
+        self._ended: deque[_Run] = deque()
+        self._ended_by_job: dict[Hashable, _Run] = {}
+        self._since = -math.inf
+        self._measurements: deque[Measurement] = deque(maxlen=MOST_MEASUREMENTS)
+        self._siblings: dict[Submission, _Siblings] = {}
+        self._bounds_s: dict[Submission, float] = {}  # as last told
+        # Jobs that start together are seen as they were when they were placed: before any of them had started.
+        self._facts: dict[Submission, bytes] = {}
+        self._facts_at = math.nan
+        self._latest: tuple[bytes, Estimate] | None = None
+        self._taught_at = -math.inf
+        self._new_runs = self._new_measurements = 0
+
+    @property
+    def speeds(self) -> Mapping[str, float]:
+        return self._speeds.by_shape
+
+    def submitted(self, job: Hashable, submission: Submission, at: float) -> Estimate:
+        """Fixes what is known of this job as of now, rather than at its start."""
+        self._calibration.advance(at)
+        facts = self._facts_of(submission, at)
+        if self._latest is None or self._latest[0] is not facts:
+            self._latest = facts, self._estimate([submission], [facts], at)[0]
+        self._waiting[job] = facts, self._latest[1].bound_s
+        return self._latest[1]
+
+    def started(self, job: Hashable, submission: Submission, shape: str, at: float) -> None:
+        if job in self._running:
+            self.forget(job)
+        facts, bound_s = self._waiting.pop(job, None) or (
+            self._facts_of(submission, at),
+            self._bounds_s.get(submission),
+        )
+        lineage = self._register.lineage(submission, at)
+        lineage.start(at)
+        running = self._running[job] = _Running(_Run(job, facts, shape, at), lineage, submission.cores, [], submission)
+        if bound_s is not None:
+            self._calibration.watch(job, at + bound_s / self.speeds.get(shape, 1))
+        if not shape:
+            return
+        if siblings := self._siblings.get(submission):
+            previous, siblings.latest = siblings.latest, running
+            if at - previous.run.started_at < DAY_S / 2:
+                previous.neighbours.append(running.run)
+                running.neighbours.append(previous.run)
+        else:
+            self._siblings[submission] = _Siblings(running)
+            _trim(self._siblings)
+
+    def ended(
+        self, job: Hashable, at: float, *, finished: bool, cpu_s: float | None = None, joules: float | None = None
+    ) -> None:
+        """If it has not `finished`, it was killed and would have taken at least this long."""
+        if (running := self._running.pop(job, None)) is None:
+            return
+        run, lineage = running.run, running.lineage
+        run.wall_s = wall_s = max(at - run.started_at, SHORTEST_S)
+        # A job that is stopped at its own limit held its slot for just as long as its siblings will.
+        at_limit = lineage.declared_s and 0.99 <= wall_s / lineage.declared_s <= kin.GRACE + kin.GRACE_S / wall_s
+        run.finished = finished or bool(at_limit)
+        share = min(cpu_s / wall_s / max(running.cores, 1), 1.0) if cpu_s is not None and cpu_s >= 0 else None
+        lineage.leave(run.started_at)
+        lineage.learn(self._time_s(run, wall_s), at, finished=run.finished, cpu_share=share)
+        self._calibration.ended(job, at, finished=run.finished)
+        self._facts_at = math.nan
+        if finished and (siblings := self._siblings.get(running.submission)):
+            for other in running.neighbours:
+                if other.finished:
+                    pair = (run.shape, other.shape), (wall_s, other.wall_s)
+                    siblings.spread = self._speeds.compare(*pair, siblings.spread)
+        self._remember(run)
+        if joules is not None:
+            self.measured(job, joules)
+
+    def measured(self, job: Hashable, joules: float) -> None:
+        run = self._ended_by_job.get(job)
+        if run and run.finished and run.shape and not run.measured and 0 < joules < 1e18:
+            run.measured = True
+            self._measurements.append(
+                Measurement(run.facts, run.shape, run.started_at + run.wall_s, run.wall_s, joules)
+            )
+            self._new_measurements += 1
+
+    def forget(self, job: Hashable) -> None:
+        """Its end will never be known."""
+        if running := self._running.pop(job, None):
+            running.lineage.leave(running.run.started_at)
+            self._calibration.forget(job)
+            self._facts_at = math.nan
+
+    def replay(self, runs: Iterable[JobRun]) -> None:
+        ordered = sorted(runs, key=lambda run: run.started_at)
+        # At one instant, earlier runs end before later ones start, which may be of the same job.
+        events = [(run.started_at, n, False) for n, run in enumerate(ordered)]
+        events += [(max(r.ended_at, r.started_at), n, True) for n, r in enumerate(ordered) if r.ended_at is not None]
+        attempts: dict[str, int] = {}
+        for at, n, is_end in sorted(events):
+            run = ordered[n]
+            if not is_end:
+                attempts[run.job] = n
+                self.started(run.job, run.submission, run.shape, at)
+            elif attempts[run.job] == n:
+                joules = None if run.energy_source in (None, "modelled") else run.joules
+                self.ended(run.job, at, finished=run.finished, cpu_s=run.cpu_s, joules=joules)
+
+    def estimates(self, submissions: Sequence[Submission], now: float) -> list[Estimate | None]:
+        if len(self._ended) < FEWEST_TO_ESTIMATE and not self.models:
+            return [None] * len(submissions)
+        self._calibration.advance(now)
+        distinct = list(dict.fromkeys(submissions))
+        found: dict[Submission, Estimate] = {}
+        for n in range(0, len(distinct), BATCH // 4):
+            batch = distinct[n : n + BATCH // 4]
+            found.update(zip(batch, self._estimate(batch, [self._facts_of(s, now) for s in batch], now), strict=True))
+        _trim(self._bounds_s)
+        for submission, estimate in found.items():
+            self._bounds_s[submission] = estimate.bound_s
+        return [found[submission] for submission in submissions]
+
+    def lesson(self, now: float, *, force: bool = False) -> Lesson | None:
+        """What to `train` on, if that is due. Forced, it is None only if no run has ended."""
+        if not (self._ended if force else self._is_due(now)):
+            return None
+        self._taught_at, self._new_runs, self._new_measurements = now, 0, 0
+        runs = [*self._ended, *(running.run for running in islice(self._running.values(), WINDOW * 3))]
+        speeds = dict(self.speeds)
+        speed = [speeds.get(run.shape, 1.0) for run in runs]
+        walls_s = np.array([run.wall_s for run in runs])
+        started_at = [run.started_at for run in runs]
+        walls_s = np.where(np.isnan(walls_s), now - np.array(started_at), walls_s)
+        return Lesson(
+            now=now,
+            since=self._since,
+            facts=[run.facts for run in runs],
+            started_at=started_at,
+            time_s=(walls_s * speed).clip(0, kin.LONGEST_S).tolist(),
+            speed=speed,
+            finished=[run.finished for run in runs],
+            measurements=list(self._measurements),
+            speeds=speeds,
+            models=self.models,
+            bound_chance=self._calibration.chance,
+        )
+
+    def adopt(self, verdict: Verdict) -> None:
+        self.models, self._latest = verdict.models, None
+
+    def report(self) -> Report:
+        runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
+        unseen = (
+            run
+            for run in reversed(self._ended)
+            if run.finished and (not runtime or run.started_at > runtime.fitted_until)
+        )
+        error_s = baseline_error_s = coverage = None
+        if runs := list(islice(unseen, RUNS_TO_REPORT_ON)):
+            facts, times_s = [run.facts for run in runs], np.array([self._time_s(run, run.wall_s) for run in runs])
+            expected_s, bounds_s = Curves(facts, runtime).times_with(0.5, self._calibration.chance).T
+            error_s, coverage = float(np.abs(expected_s - times_s).mean()), float((times_s <= bounds_s).mean())
+            baseline_error_s = float(np.abs(kin.last_two(facts) - times_s).mean())
+        return Report(
+            runs=len(self._ended),
+            running=len(self._running),
+            source="model" if runtime else "rules",
+            trained_at=runtime.trained_at if runtime else None,
+            trained_rows=runtime.rows if runtime else 0,
+            recent_runs=len(runs),
+            error_s=error_s,
+            baseline_error_s=baseline_error_s,
+            coverage=coverage,
+            speeds=self._speeds.evidence(),
+            measured_runs=len(self._measurements),
+            energy_shapes=sorted(energy.watts) if energy else [],
+            energy_trained_at=energy.trained_at if energy else None,
+        )
+
+    def _is_due(self, now: float) -> bool:
+        """Often while the history doubles, then daily, or weekly if few jobs run."""
+        waited_s = now - self._taught_at
+        share = 0.5 if waited_s < DAY_S else 0.1 if waited_s < 7 * DAY_S else 0.01
+        return self._new_runs >= max(FEWEST_RUNS, share * len(self._ended)) or self._new_measurements >= max(
+            FEWEST_RUNS, share * len(self._measurements)
+        )
+
+    def _time_s(self, run: _Run, wall_s: float) -> float:
+        return min(wall_s * self._speeds.by_shape.get(run.shape, 1), kin.LONGEST_S)
+
+    def _remember(self, run: _Run) -> None:
+        self._ended.append(run)
+        self._ended_by_job[run.job] = run
+        self._new_runs += 1
+        if len(self._ended) > WINDOW:
+            oldest = self._ended.popleft()
+            self._since = oldest.started_at + oldest.wall_s
+            if self._ended_by_job.get(oldest.job) is oldest:
+                del self._ended_by_job[oldest.job]
+
+    def _facts_of(self, submission: Submission, now: float) -> bytes:
+        if now != self._facts_at:
+            self._facts, self._facts_at = {}, now
+        if (facts := self._facts.get(submission)) is None:
+            facts = self._facts[submission] = self._register.lineage(submission, now).facts(now)
+        return facts
+
+    def _estimate(self, submissions: Sequence[Submission], facts: Sequence[bytes], now: float) -> list[Estimate]:
+        runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
+        curves = Curves(facts, runtime)
+        marks_s = curves.times_with(0.5, self._calibration.chance)
+        joules: list[tuple[str, list[float]]] = []
+        if energy:
+            own, _ = kin.unpack(facts)
+            joules = [(s, energy.joules(own, marks_s[:, 0], s, self.speeds.get(s, 1)).tolist()) for s in energy.watts]
+        rows = zip(
+            marks_s.tolist(), curves.times_s.tolist(), curves.chances.tolist(), curves.areas_s().tolist(), strict=True
+        )
+        found = []
+        for n, ((expected_s, bound_s), times_s, chances, areas_s) in enumerate(rows):
+            knots = chances.index(0) + 1
+            estimate = Estimate(
+                expected_s=expected_s,
+                bound_s=bound_s,
+                times_s=tuple(times_s[:knots]),
+                chances=tuple(chances[:knots]),
+                areas_s=tuple(areas_s[:knots]),
+                source="model" if runtime else "rules",
+                cpu_share=self._register.lineage(submissions[n], now).cpu_share(),
+                joules=tuple((shape, values[n]) for shape, values in joules),
+            )
+            found.append(estimate)
+        return found
+
+
+def _trim(by_submission: dict[Submission, Any]) -> None:
+    if len(by_submission) > MOST_SUBMISSIONS:
+        for submission in list(islice(by_submission, len(by_submission) - MOST_SUBMISSIONS // 2)):
+            del by_submission[submission]

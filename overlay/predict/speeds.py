@@ -1,0 +1,96 @@
+"""How fast each shape is, from siblings that started one after the other on different shapes.
+
+Means by shape would mislead, because long and short jobs are sent to different shapes. So would siblings that ended
+one after the other: those of one burst took equally long, whatever they ran on.
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec import Struct
+
+MOST_COMPARISONS = 300  # for each two shapes
+# Standard deviations, of logarithms.
+SITE_PRIOR, SHAPE_PRIOR, BEST_COMPARISON, WELL_KNOWN = 0.3, 0.05, 0.03, 0.06
+OVERHEAD_S = 3  # that a start may add, on any machine
+
+
+class Speed(Struct, frozen=True, kw_only=True):
+    shape: str
+    speed: float
+    hint: float | None
+    comparisons: int
+
+
+class Speeds:
+    def __init__(self, hints: Mapping[str, float]) -> None:
+        self._hints = dict(hints)
+        self.by_shape = dict(hints)
+        self._comparisons: dict[tuple[str, str], deque[tuple[float, float]]] = {}
+        self._count = 0
+        self._solve_at = 3
+
+    def compare(self, shapes: tuple[str, str], walls_s: tuple[float, float], spread: float) -> float:
+        """`spread` is how much such siblings differed so far, in the logarithm. Returns it, brought up to date."""
+        first, second = shapes
+        ratio = math.log(walls_s[1] / walls_s[0])
+        if first != second:
+            variance = BEST_COMPARISON**2 + spread**2 + (OVERHEAD_S / min(walls_s)) ** 2
+            key, faster = ((first, second), ratio) if first < second else ((second, first), -ratio)
+            self._comparisons.setdefault(key, deque(maxlen=MOST_COMPARISONS)).append((faster, 1 / variance))
+            self._count += 1
+            if self._count >= self._solve_at:
+                self._solve_at = self._count + min(1 + self._count // 8, 200)
+                self._solve()
+            ratio -= math.log(self.by_shape.get(first, 1) / self.by_shape.get(second, 1))
+        return spread + 0.3 * (min(abs(ratio), 1.5) - spread)
+
+    def evidence(self) -> list[Speed]:
+        return [
+            Speed(
+                shape=shape,
+                speed=speed,
+                hint=self._hints.get(shape),
+                comparisons=sum(len(found) for pair, found in self._comparisons.items() if shape in pair),
+            )
+            for shape, speed in sorted(self.by_shape.items())
+        ]
+
+    def _solve(self) -> None:
+        """The most likely logarithms of the speeds, if each shape is near its hint and strays with its site."""
+        shapes = sorted({*self._hints, *(shape for pair in self._comparisons for shape in pair)})
+        sites = np.array([shape.partition("/")[0] for shape in shapes])
+        hinted = np.array([shape in self._hints for shape in shapes])
+        prior = np.log([self._hints.get(shape, 1) for shape in shapes])
+        # One shape's hint is a hint that the others of its site may differ from it.
+        own = np.where(hinted | ~np.isin(sites, sites[hinted]), SHAPE_PRIOR, SITE_PRIOR)
+        precision = np.linalg.inv(SITE_PRIOR**2 * (sites[:, None] == sites) + np.diag(own**2))
+        pull, support = precision @ prior, np.zeros(len(shapes))
+        for (first, second), found in self._comparisons.items():
+            ratio, weight = _consensus(found)
+            pair = [shapes.index(first), shapes.index(second)]
+            precision[np.ix_(pair, pair)] += [[weight, -weight], [-weight, weight]]
+            pull[pair] += [weight * ratio, -weight * ratio]
+            support[pair] += weight
+        logs = np.linalg.solve(precision, pull)
+        known = support > WELL_KNOWN**-2
+        if hinted.any():
+            logs -= (logs - prior)[hinted].mean()
+        elif known.any():
+            logs -= logs[known].min()
+        else:
+            return
+        self.by_shape = {shape: round(math.exp(log), 3) for shape, log in zip(shapes, logs.clip(-4, 4), strict=True)}
+
+
+def _consensus(comparisons: deque[tuple[float, float]]) -> tuple[float, float]:
+    """The weighted median, and its precision."""
+    ratios, weights = np.array(sorted(comparisons)).T
+    cumulated = (weights.cumsum() - weights / 2) / weights.sum()
+    count = weights.sum() ** 2 / (weights**2).sum()
+    # The median of so many lies this far, in rank, from the true one.
+    doubt = 0.5 / math.sqrt(count)
+    low, median, high = np.interp([0.5 - 2 * doubt, 0.5, 0.5 + 2 * doubt], cumulated, ratios)
+    return float(median), float(1 / (((high - low) / 4) ** 2 + 1 / weights.sum() + 0.005**2))
