@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from overlay.predict.hazards import FEATURES, STEPS, Steps
+from overlay.predict.hazards import Steps
 from overlay.predict.kin import Floats
 from overlay.predict.models import RuntimeModel
 
@@ -18,8 +18,10 @@ class Curves:
         steps = Steps(facts)
         log_odds = steps.log_odds
         if model:
-            features = steps.features().reshape(-1, FEATURES)
-            log_odds = log_odds + model.corrections(features, steps.edges_s[:, :-1].ravel()).reshape(-1, STEPS)
+            asked = steps.real & (steps.edges_s[:, :-1] < model.reach_s)
+            # Far beyond a declared time that holds there is nothing to correct.
+            asked[:, 1:] &= (1 - steps.hazards[:, :-1]).cumprod(1) > NEGLIGIBLE
+            log_odds[asked] += model.corrections(steps.features()[asked])
         self.times_s = steps.edges_s
         self.chances = chances = np.ones(self.times_s.shape)
         chances[:, 1:] = (1 / (1 + np.exp(log_odds) * steps.real)).cumprod(1, np.float64)

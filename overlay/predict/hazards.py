@@ -91,7 +91,7 @@ class Steps:
         hazards = (binned[:, :, 1] * settled + _RECENT_WEIGHTS @ recent_ended) / (
             weight + _RECENT_WEIGHTS @ recent_reached
         )
-        hazards = np.minimum(np.maximum(hazards, 1e-5), 1 - 1e-4)
+        self.hazards = hazards = np.minimum(np.maximum(hazards, 1e-5), 1 - 1e-4)
         self.log_odds: Floats = np.log(hazards / (1 - hazards))  # by the rules
         self.real = widths > 1e-4  # the others lie between edges that coincide
 

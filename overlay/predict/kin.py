@@ -35,6 +35,7 @@ _PRESENT = struct.Struct(f"{WIDTH - RUNNING}f")
 DECLARED, USUAL, HOUR, CORES, OWN_WIDTH = 0, 1, 2, 3, 10 + MOST_NUMBERS
 _MOMENT, _REQUEST = struct.Struct(f"{CORES}f"), struct.Struct(f"{OWN_WIDTH - CORES}f")
 
+NEVER = -1e20
 MOST_KIN = 30_000
 SILENT_S = 90 * 86400
 
@@ -48,7 +49,7 @@ class Kin:
         self.memory = memory
         self.past = array("f", bytes(4 * RUNNING))
         self.starts: list[float] = []  # of those that run, in order
-        self.started_at = self.ended_at = math.nan
+        self.started_at = self.ended_at = NEVER
         self.seen_at = now
         self.cpu_share: float | None = None
 
@@ -173,12 +174,12 @@ class Register:
 
     def _sweep(self, now: float) -> None:
         # Kin that were only asked about go first, so that a flood of waiting jobs cannot push out any history.
-        used = [kin.seen_at for kin in self._kin.values() if not kin.starts and not math.isnan(kin.ended_at)]
+        used = [kin.seen_at for kin in self._kin.values() if not kin.starts and kin.ended_at != NEVER]
         oldest_at = max([now - SILENT_S, *sorted(used)[-MOST_KIN // 2 - 1 : -MOST_KIN // 2]])
         self._kin = {
             key: kin
             for key, kin in self._kin.items()
-            if kin.starts or key == EVERYBODY or (kin.seen_at > oldest_at and not math.isnan(kin.ended_at))
+            if kin.starts or key == EVERYBODY or (kin.seen_at > oldest_at and kin.ended_at != NEVER)
         }
         self._lineages = {}
         self._sweep_above = max(len(self._kin) * 3 // 2, MOST_KIN)

@@ -107,9 +107,10 @@ class Predictor:
         return self._latest[1]
 
     def started(self, job: Hashable, submission: Submission, shape: str, at: float) -> None:
+        waiting = self._waiting.pop(job, None)
         if job in self._running:
             self.forget(job)
-        facts, bound_s = self._waiting.pop(job, None) or (
+        facts, bound_s = waiting or (
             self._facts_of(submission, at),
             self._bounds_s.get(submission),
         )
@@ -165,6 +166,7 @@ class Predictor:
 
     def forget(self, job: Hashable) -> None:
         """Its end will never be known."""
+        self._waiting.pop(job, None)
         if running := self._running.pop(job, None):
             running.lineage.leave(running.run.started_at)
             self._calibration.forget(job)

@@ -8,7 +8,8 @@ from overlay.predict import kin
 from overlay.predict.curves import Curves
 from overlay.predict.hazards import Steps
 from overlay.predict.kin import Floats
-from overlay.predict.models import EnergyModel, Models, RuntimeModel, energy_features, fit
+from overlay.predict.models import EnergyModel, Models, RuntimeModel, energy_features
+from overlay.predict.trees import fit
 
 FEWEST_RUNS = 100
 FEWEST_MEASURED = 30  # on one shape
@@ -97,7 +98,7 @@ def _runtime(lesson: Lesson, current: RuntimeModel | None) -> tuple[RuntimeModel
     )
 
     def loss(model: RuntimeModel | None) -> float:
-        odds = log_odds[new] + (model.corrections(features[new], from_s[new]) if model else 0)
+        odds = log_odds[new] + (model.corrections(features[new]) * (from_s[new] < model.reach_s) if model else 0)
         return float(np.mean(np.logaddexp(0, odds) - ends[new] * odds))
 
     ours, theirs = loss(candidate), loss(current)

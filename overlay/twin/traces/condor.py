@@ -14,7 +14,8 @@ from overlay.twin.traces.trace import TraceJob
 COMMAND = (
     "condor_history -json -attributes ClusterId,ProcId,JobStatus,JobUniverse,QDate,JobStartDate,JobCurrentStartDate,"
     "CompletionDate,CommittedTime,LastRemoteWallClockTime,RemoteWallClockTime,RequestCpus,CpusProvisioned,"
-    "RequestMemory,RequestGPUs,MaxRuntime,AllowedExecuteDuration,Owner,AcctGroup,Cmd"
+    "RequestMemory,RequestGPUs,MaxRuntime,AllowedExecuteDuration,Owner,AcctGroup,Cmd,Args,Arguments,"
+    "RemoteUserCpu,RemoteSysCpu"
 )
 ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*)\s*=(.*)")
 REMOVED, COMPLETED = 3, 4
@@ -108,6 +109,9 @@ def _job(ad: Ad, draft: Draft) -> TraceJob | str:
         group=_name(ad, "acctgroup"),
         executable=_name(ad, "cmd"),
         waited_s=max(0.0, first_start - submit) if first_start else None,
+        killed=status == REMOVED,
+        arguments=ad.get("arguments") or ad.get("args", ""),
+        cpu_s=fact("RemoteUserCpu") + fact("RemoteSysCpu") or None,
     )
 
 

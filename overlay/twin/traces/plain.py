@@ -10,7 +10,19 @@ from overlay.twin.traces.draft import Draft
 from overlay.twin.traces.trace import TraceJob
 
 REQUIRED = ("job", "submit", "runtime", "cores")
-COLUMNS = (*REQUIRED, "declared", "memory_mb", "gpus", "user", "group", "executable", "workflow", "parents")
+COLUMNS: tuple[str, ...] = (
+    *REQUIRED,
+    "declared",
+    "memory_mb",
+    "gpus",
+    "user",
+    "group",
+    "executable",
+    "workflow",
+    "parents",
+)
+COLUMNS += ("arguments", "waited", "killed", "cpu_s", "joules", "machine")
+ANSWERS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("", "0", "false", "no"), False)
 
 
 def read(text: Text, draft: Draft) -> None:
@@ -27,6 +39,8 @@ def read(text: Text, draft: Draft) -> None:
         return value
 
     for row in table.rows():
+        if (killed := ANSWERS.get(row.get("killed", "").lower())) is None:
+            raise ValueError(f"killed: {cells.quoted(row['killed'])} is neither yes nor no. Write 1 or 0")
         job = TraceJob(
             id=intern(row["job"]),
             submit_s=draft.instant(row["submit"], "submit"),
@@ -40,5 +54,11 @@ def read(text: Text, draft: Draft) -> None:
             executable=intern(row.get("executable", "")),
             workflow=intern(row.get("workflow", "")),
             parents=tuple(dict.fromkeys(map(intern, row.get("parents", "").split()))),
+            waited_s=optional(row, "waited") if row.get("waited") else None,
+            killed=killed,
+            arguments=row.get("arguments", ""),
+            cpu_s=optional(row, "cpu_s") if row.get("cpu_s") else None,
+            joules=optional(row, "joules") or None,
+            machine=intern(row.get("machine", "")),
         )
         draft.add(job)

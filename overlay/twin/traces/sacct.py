@@ -12,7 +12,8 @@ from overlay.twin.traces.trace import TraceJob
 
 COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct -a -X -P -S now-30days"
-    " -o JobID,User,Account,Submit,Start,End,State,Elapsed,Timelimit,NCPUS,NNodes,ReqMem,ReqTRES,JobName"
+    " -o JobID,User,Account,Submit,Start,End,State,Elapsed,Timelimit,NCPUS,NNodes,ReqMem,ReqTRES,"
+    "Partition,ConsumedEnergyRaw,JobName"
 )
 IDS = ("jobid", "jobidraw")
 CORES = ("ncpus", "alloccpus", "reqcpus")
@@ -24,6 +25,9 @@ NEEDS = {
     "NCPUS": CORES + TRES,
 }
 NO_VALUE = {"", "unknown", "none", "n/a", "invalid", "unlimited", "partition_limit"}
+# How the states of killed jobs begin, in full and for short.
+KILLED = ("CA", "TIMEOUT", "TO", "NODE_FAIL", "NF", "PR", "DEADLINE", "DL", "OUT_OF_ME", "OOM", "REQUEUED", "RQ")
+NO_ENERGY = 2**63  # and above: a counter that could not be read
 MEGABYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
 
 Row = dict[str, str]
@@ -75,6 +79,11 @@ def _job(row: Row, table: Table, draft: Draft) -> TraceJob | str:
     memory = tres.get("mem") or row.get("reqmem", "")
     if not nodes and memory.lower().endswith("n"):
         draft.note("There is no NNodes column, so memory per node counts once for each job.")
+    joules = (
+        0
+        if _is_blank(row, "consumedenergyraw")
+        else table.number(row.get("consumedenergyraw", "0"), "ConsumedEnergyRaw")
+    )
     return TraceJob(
         id=id,
         submit_s=submit,
@@ -87,6 +96,9 @@ def _job(row: Row, table: Table, draft: Draft) -> TraceJob | str:
         group=intern(row.get("account") or row.get("group", "")),
         executable=intern(row.get("jobname", "")),
         waited_s=None if start is None else max(0.0, start - submit),
+        killed=state.startswith(KILLED),
+        joules=joules if 0 < joules < NO_ENERGY else None,
+        machine=intern(row.get("partition", "")),
     )
 
 

@@ -11,6 +11,7 @@ from overlay.twin.traces.draft import LONGEST_S, NEVER_STARTED, NO_CORES, Draft
 from overlay.twin.traces.trace import TraceJob
 
 FIELDS = 18
+FAILED, CANCELLED = "0", "5"
 PARTIAL_RUNS = ("2", "3", "4")  # statuses; another row sums these up
 
 
@@ -42,6 +43,7 @@ def read(text: Text, draft: Draft) -> None:
         else:
             waited_s, declared_s = number(row[2], "wait time"), number(row[8], "requested time")
             kb_per_core = number(row[9], "requested memory")
+            cpu_s = number(row[5], "CPU time")  # the mean of its cores
             job = TraceJob(
                 id=row[0],
                 submit_s=submit_s,
@@ -53,6 +55,8 @@ def read(text: Text, draft: Draft) -> None:
                 group=_name(row[12]),
                 executable=_name(row[13]),
                 waited_s=waited_s if waited_s >= 0 else None,
+                killed=row[10] == CANCELLED or (row[10] == FAILED and 0 < declared_s <= runtime_s),
+                cpu_s=cpu_s * cores if cpu_s >= 0 else None,
             )
             draft.add(job)
     if draft.epoch is None:

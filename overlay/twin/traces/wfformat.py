@@ -16,6 +16,7 @@ from overlay.twin.traces.trace import TraceJob
 
 class _Command(Struct):
     program: str | None = None
+    arguments: object = None
 
 
 class _Task(Struct):
@@ -84,6 +85,7 @@ def read(text: Text, draft: Draft) -> None:
             draft.note("WfFormat records the memory that a task used; that is taken as its request.")
         # Nextflow puts a whole script where others name the program.
         program = ((run.command and run.command.program) or "").split()
+        arguments = run.command and run.command.arguments
         job = TraceJob(
             id=id,
             submit_s=submit,
@@ -93,6 +95,7 @@ def read(text: Text, draft: Draft) -> None:
             executable=intern(program[0] if len(program) == 1 else task.category or task.name or ""),
             workflow=instance.name or "workflow",
             parents=tuple(parents[id]),
+            arguments=" ".join(map(str, arguments)) if isinstance(arguments, list) else "",
         )
         draft.add(job)
 

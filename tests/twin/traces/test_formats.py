@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from overlay.lab.waiting import wait_for
+from overlay.model.errors import BadInput
 from overlay.twin.traces import condor, sacct
 from overlay.twin.traces.trace import TraceJob
 from tests.twin.traces import samples
@@ -46,7 +47,7 @@ def test_sacct(read, content):
     first = TraceJob(id="10", submit_s=3600, runtime_s=86405, cores=8, memory_mb=4096, declared_s=86400, waited_s=60)
     second = TraceJob(id="11_1", submit_s=7200, runtime_s=30, cores=2, memory_mb=1024, gpus=2, waited_s=0)
     assert trace.jobs == [
-        replace(first, owner="ada", group="physics", executable='"fit|all'),
+        replace(first, owner="ada", group="physics", executable='"fit|all', killed=True),
         replace(second, owner="bo", group="bio", executable="a"),
     ]
     assert trace.left_out == {"job step": 1, "never started": 2, "still running": 1}
@@ -56,6 +57,27 @@ def test_sacct(read, content):
 def test_sacct_with_raw_columns(read):
     trace = read(f"TimelimitRaw|ElapsedRaw|AllocCPUS|ReqMem|Submit|JobIDRaw\n10|75|2K|2Mc|{MIDNIGHT + 1}|4\n")
     assert trace.jobs == [TraceJob(id="4", submit_s=1, runtime_s=75, cores=2048, memory_mb=4096, declared_s=600)]
+
+
+def test_what_models_learn_from_is_read(read):
+    row = "{} 0 0 {} 2 40 -1 2 100 -1 {} 1 1 -1 -1 -1 -1 -1\n".format
+    jobs = read(row(1, 50, 5) + row(2, 50, 0) + row(3, 101, 0) + row(4, 101, 1)).jobs
+    assert [(job.killed, job.cpu_s) for job in jobs] == [(True, 80), (False, 80), (True, 80), (False, 80)]
+
+    heading = "JobID|Submit|ElapsedRaw|NCPUS|State|Partition|ConsumedEnergyRaw\n"
+    states = ("COMPLETED|big|5000", "CANCELLED by 7|big|", f"FAILED|big|{2**64 - 2}")
+    jobs = read(heading + "".join(f"{n}|{MIDNIGHT}|9|1|{rest}\n" for n, rest in enumerate(states))).jobs
+    assert [(j.killed, j.machine, j.joules) for j in jobs] == [
+        (False, "big", 5000),
+        (True, "big", None),
+        (False, "big", None),
+    ]
+
+    table = f"job,submit,runtime,cores,arguments,waited,killed,cpu_s,joules,machine\na,{MIDNIGHT},9,1,-n 4,2,TRUE,8,70,big\n"
+    plain = TraceJob(id="a", submit_s=0, runtime_s=9, cores=1, arguments="-n 4", waited_s=2)
+    assert read(table).jobs == [replace(plain, killed=True, cpu_s=8, joules=70, machine="big")]
+    with pytest.raises(BadInput, match="2: killed: .*maybe.* Write 1 or 0"):
+        read(table.replace("TRUE", "maybe"))
 
 
 def test_joined_exports_count_each_job_once(read):
@@ -69,7 +91,7 @@ def test_condor(read, content):
     trace = read(content)
     removed = TraceJob(id="6.0", submit_s=60, runtime_s=25, cores=1, owner="ada", waited_s=10)
     rerun = replace(removed, id="5.0", runtime_s=100, cores=4, memory_mb=2048, gpus=1, declared_s=800)
-    assert trace.jobs == [replace(rerun, group="physics", executable="/bin/fit"), removed]
+    assert trace.jobs == [replace(rerun, group="physics", executable="/bin/fit"), replace(removed, killed=True)]
     assert trace.left_out == {"scheduler universe, such as DAGMan itself": 1, "still running": 1, "never started": 1}
 
 
@@ -85,7 +107,7 @@ def test_real_condor_history(lab, read):
     assert all(replace(other, format=trace.format) == trace for other in others)
     (job,) = trace.jobs
     assert (job.id, job.cores, job.memory_mb, job.declared_s) == (f"{cluster}.0", 1, 0, 600)
-    assert (job.owner, job.group, job.executable) == (lab.user, "physics", "/bin/sleep")
+    assert (job.owner, job.group, job.executable, job.arguments) == (lab.user, "physics", "/bin/sleep", "2")
     assert 1 <= job.runtime_s < 60
     assert trace.left_out == {"never started": 1}
 
