@@ -9,12 +9,14 @@ from contextlib import suppress
 from overlay.daemon.fleet import Fleet
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone, State, shape_in_name
+from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
 from overlay.model.resources import Resources
 from overlay.model.site import shape_key
 from overlay.model.wording import one_line
 from overlay.setup import Setup
-from overlay.sites.backend import Backend, DroneSpec, Place, Refused, SiteError
+from overlay.sites.backend import Accounting, Backend, DroneSpec, Place, Refused, SiteError
+from overlay.sites.energy import is_plausible, split_rapl
 from overlay.sites.registry import open_backend
 from overlay.sites.script import drone_script
 from overlay.store.store import StoreError
@@ -41,10 +43,11 @@ class SiteRunner:
         self._replan = replan
         self._open: tuple[Place, Backend] | None = None
         self._trouble: Backoff | None = None
+        self._no_accounting: Backoff | None = None
         self._surveyed_at = float("-inf")
 
     def reconfigure(self, setup: Setup) -> None:
-        self.setup, self._trouble, self._surveyed_at = setup, None, float("-inf")
+        self.setup, self._trouble, self._no_accounting, self._surveyed_at = setup, None, None, float("-inf")
         self.wake.set()
 
     async def run(self) -> None:
@@ -94,6 +97,7 @@ class SiteRunner:
             self._surveyed_at = time.monotonic()
             async with asyncio.timeout(deadline_s):
                 await self._tend(backend, grace_s=2.5 * place.config.timeout_s)
+            await self._close_ended(backend, deadline_s)
         # Launches go one by one, so that a refusal stops the rest, and give way to the next survey.
         for drone in self._planned():
             await self._launch(backend, drone.name, deadline_s)
@@ -112,13 +116,46 @@ class SiteRunner:
             for drone, _ in stuck:
                 self._fleet.report(drone.name, Retire("it has outlived its walltime"), time.time())
             await backend.cancel([row.remote_id for _, row in stuck], only_pending=False)
-        if ended := self._fleet.awaiting_logs(self.name)[:BATCH]:
-            # Fetching a log may remove the last trace of its drone, so the end is stored first.
-            await self._fleet.flush()
-            submitted = [drone.name for drone in ended if drone.submitted_at or drone.remote_id]
+
+    async def _close_ended(self, backend: Backend, deadline_s: float) -> None:
+        if not (ended := self._fleet.awaiting_logs(self.name)[:BATCH]):
+            return
+        # Fetching a log may remove the last trace of its drone, so the end is stored first.
+        await self._fleet.flush()
+        accounted = await self._accounted(backend, ended, deadline_s)
+        submitted = [drone.name for drone in ended if drone.submitted_at or drone.remote_id]
+        async with asyncio.timeout(deadline_s):
             logs = await backend.collect_logs(submitted) if submitted else {}
-            for drone in ended:
-                self._fleet.keep_log(drone.name, logs.get(drone.name, ""), time.time())
+        for drone in ended:
+            metered, text = split_rapl(logs.get(drone.name, ""))
+            self._keep_energy(drone, {"slurm": accounted.get(drone.name), "rapl": metered})
+            self._fleet.keep_log(drone.name, text, time.time())
+
+    async def _accounted(self, backend: Backend, ended: list[Drone], deadline_s: float) -> dict[str, float]:
+        """Many sites keep no accounts, so a failure is no trouble of the site's."""
+        ran = {drone.name: drone.remote_id for drone in ended if drone.remote_id and drone.started_at is not None}
+        resting = self._no_accounting and time.monotonic() < self._no_accounting.until
+        if resting or not ran or not isinstance(backend, Accounting):
+            return {}
+        try:
+            async with asyncio.timeout(deadline_s):
+                joules = {name: float(figure) for name, figure in (await backend.measure_energy(ran)).items()}
+        except Exception as error:
+            cause = one_line(str(error) or "no answer in time")
+            if self._no_accounting is None:
+                log.info("site %s gives no measured energy: %s", self.name, cause)
+            self._no_accounting = back_off(self._no_accounting, cause, time.monotonic(), first_s=600, longest_s=21600)
+            return {}
+        self._no_accounting = None
+        return joules
+
+    def _keep_energy(self, drone: Drone, best_first: dict[EnergySource, float | None]) -> None:
+        for source, joules in best_first.items():
+            if joules and is_plausible(joules, drone):
+                self._fleet.keep_energy(drone.name, joules, source)
+                return
+            if joules:
+                self._fleet.tell(drone.name, f"cannot have drawn the {joules:.3g} J that {source} gives", time.time())
 
     async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float) -> None:
         now = time.time()
@@ -157,6 +194,8 @@ class SiteRunner:
             fleet.report(name, Retire("its shape has been paused"), time.time())
             return
         design, default_runtime_s = self.setup.designs[drone.shape_key], self.setup.default_runtime_s
+        # A reload may have shortened the shape since the drone was planned.
+        design = design.lasting(min(drone.walltime_s, design.shape.walltime_s), drone.least_walltime_s)
         fleet.report(name, Submitting(), time.time())
         await fleet.flush()
         try:

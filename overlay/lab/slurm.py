@@ -35,7 +35,7 @@ def set_up_slurm(host: Host) -> None:
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core_Memory",
         "DefMemPerCPU": 1000,
-        "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
+        "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,bf_interval=1",
         "ReturnToService": 2,
         # The node is far larger than the machine under it.
         "SlurmdParameters": "config_overrides",

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -35,7 +35,7 @@ class Place(Struct, frozen=True, kw_only=True):
 
 class DroneSpec(Struct, frozen=True, kw_only=True):
     name: str
-    design: Design
+    design: Design  # its shape has this drone's own walltime, and the least that it would accept
     script: str  # holds the drone's token: keep it off command lines and out of logs
 
 
@@ -62,6 +62,14 @@ class Backend(Protocol):
         """Raise `SiteError` if the site would not take such a drone. Launches nothing."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Accounting(Protocol):
+    """What a back end may offer besides."""
+
+    async def measure_energy(self, remote_ids: Mapping[str, str]) -> Mapping[str, float]:
+        """Return the joules that these ended drones drew, by name as given. Leave out those without a figure."""
 
 
 LOG_TAIL_BYTES = 4000

@@ -12,6 +12,7 @@ from overlay.model.drone import Outcome, shape_in_name
 from overlay.model.lifecycle import Listed, Phase
 from overlay.model.wording import span
 from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Place, Refused, SiteError, Unsure
+from overlay.sites.energy import SACCT_FORMAT, accounted
 from overlay.sites.shell import LocalShell, Reply, Shell
 from overlay.sites.ssh import SshShell, ssh_problems
 
@@ -49,6 +50,7 @@ FILTERS = [
     *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "STATES", "USERS", "FORMAT2")),
     *(f"SCANCEL_{name}" for name in ("ACCOUNT", "BATCH", "FULL", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE")),
     "SBATCH_WAIT",
+    "SINFO_PARTITION",
 ]
 ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
 REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
@@ -116,6 +118,20 @@ class Slurm:
         parts = (part.partition("\n") for part in reply.stdout.split("\n\036")[1:])
         return {name: text for name, _, text in parts}
 
+    async def measure_energy(self, remote_ids: Mapping[str, str]) -> Mapping[str, float]:
+        joules = {}
+        owners = {remote_id: name for name, remote_id in remote_ids.items()}
+        for cluster, numbers in _by_cluster(owners).items():
+            ask = ["--noheader", "--parsable2", f"--format={SACCT_FORMAT}", f"--jobs={','.join(numbers)}"]
+            reply = await self._run("sacct", *_on(cluster), *ask)
+            if reply.status:
+                raise SiteError(f"sacct: {reply.complaint}")
+            names = {number: owners[_remote_id(number, cluster)] for number in numbers}
+            if jobs := list(accounted(reply.stdout, names)):
+                cpus = await self._cpus(cluster, {job.node for job in jobs})
+                joules |= {j.name: j.node_joules * min(1, j.cpus / cpus[j.node]) for j in jobs if j.node in cpus}
+        return joules
+
     async def rehearse(self, design: Design) -> None:
         reply = await self._sbatch("overlay-check", design, "#!/bin/sh\n", "--test-only")
         if reply.status:
@@ -132,6 +148,13 @@ class Slurm:
     async def close(self) -> None:
         await self._shell.close()
 
+    async def _cpus(self, cluster: str, nodes: set[str]) -> dict[str, int]:
+        ask = ["--all", "--noheader", "--Node", f"--nodes={','.join(sorted(nodes))}", "--format=node|%N|%c"]
+        reply = await self._run("sinfo", *_on(cluster), *ask)
+        if reply.status:
+            raise SiteError(f"sinfo: {reply.complaint}")
+        return {node: int(cpus) for node, cpus in re.findall(r"node\|([^|\s]+)\|([1-9][0-9]{0,8})", reply.stdout)}
+
     async def _sbatch(self, name: str, design: Design, script: str, *extra: str) -> Reply:
         size = design.shape.size
         options = {"nodes": "1", "ntasks": "1", "cpus-per-task": str(size.cores)}
@@ -142,7 +165,7 @@ class Slurm:
             options["gres"] = f"gpu:{size.gpus}"
         if "requeue" not in given:
             options["no-requeue"] = "true"
-        options |= design.options | {"time": str(math.ceil(design.shape.walltime_s / 60))}
+        options |= design.options | _time_options(design)
         options |= {"job-name": name, "output": f"{name}.log"}
         flags = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in options.items() if v != "false"]
         # The log's folder is made private, but the drone and its jobs get the account's own umask.
@@ -168,6 +191,21 @@ class Slurm:
         return {name for given in options for name in given.get("clusters", given.get("cluster", "")).split(",")}
 
 
+def _time_options(design: Design) -> dict[str, str]:
+    """Of the drone's least walltime and the site's own `time-min`, the longer holds."""
+    minutes = math.ceil(design.shape.walltime_s / 60)
+    key = next((key for key in design.options if "time-min".startswith(key)), "time-min")
+    if (given_s := _seconds(design.options.get(key, "0"))) is None:
+        return {"time": str(minutes)}  # it is "false", or for sbatch to judge
+    least = math.ceil(max(given_s, design.shape.least_walltime_s or 0) / 60)
+    # Slurm refuses a minimum above the limit, which a drone from the short end of a range would have.
+    return {"time": str(minutes), key: str(least) if 0 < least < minutes else "false"}
+
+
+def _remote_id(number: str, cluster: str) -> str:
+    return f"{number};{cluster}" if cluster else number
+
+
 def _by_cluster(remote_ids: Iterable[str]) -> dict[str, list[str]]:
     ids: dict[str, list[str]] = {}
     for remote_id in remote_ids:
@@ -187,13 +225,16 @@ def _rows(listing: str, cluster: str) -> Iterator[tuple[str, Listed]]:
         outcome = OUTCOMES.get(state)
         detail = state if reason.strip() == "None" else f"{state} ({reason.strip()[:200]})"
         phase = Phase.ENDED if outcome else PHASES.get(state, Phase.UNKNOWN)
-        remote_id = f"{number};{cluster}" if cluster else number
+        remote_id = _remote_id(number, cluster)
         hopeless = phase is Phase.PENDING and bool(HOPELESS.fullmatch(reason.strip()))
         suspended = state in ("SUSPENDED", "STOPPED")
         yield name, Listed(remote_id, phase, _seconds(elapsed), int(cores), outcome, detail, hopeless, suspended)
 
 
-def _seconds(elapsed: str) -> int | None:
-    if match := re.fullmatch(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)", elapsed):
-        return sum(int(part or 0) * size for part, size in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-    return None
+def _seconds(time: str) -> int | None:
+    """Slurm's M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    if not re.fullmatch(r"([0-9]{1,9}-)?[0-9]{1,9}(:[0-9]{1,9}){0,2}", time):
+        return None
+    parts = re.split("[-:]", time)
+    sizes = (86400, 3600, 60, 1) if "-" in time else (3600, 60, 1) if len(parts) == 3 else (60, 1)
+    return sum(int(part) * size for part, size in zip(parts, sizes, strict=False))

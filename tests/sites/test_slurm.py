@@ -5,6 +5,7 @@ import re
 
 import asyncssh
 import pytest
+from msgspec.structs import replace
 
 from overlay.lab.waiting import wait_for
 from overlay.model.drone import Outcome
@@ -70,6 +71,39 @@ async def test_the_walltime_is_a_normal_end(overlay, slurm):
     wait_until_slurm_says(overlay, job, "TIMEOUT")
     row = (await backend.survey([job]))[NAME(0)]
     assert (row.phase, row.outcome) == (Phase.ENDED, Outcome.WALLTIME)
+
+
+async def test_the_least_walltime_and_the_sites_own_time_min_work_together(overlay, slurm):
+    backend, design = slurm(), load_setup(overlay.save()).designs["hpc/node"]
+    for options, walltime_s, least_s, expected in [
+        ({}, 1800, None, ("00:30:00", "N/A")),
+        ({}, 1800, 601, ("00:30:00", "00:11:00")),
+        ({"time-min": "20"}, 3600, None, ("01:00:00", "00:20:00")),
+        ({"time-min": "0:20:00"}, 3600, 600, ("01:00:00", "00:20:00")),
+        ({"time-mi": "0-0:20"}, 3600, 1800, ("01:00:00", "00:30:00")),
+        ({"time-min": "20:00"}, 600, 300, ("00:10:00", "N/A")),
+        ({"time-min": "false"}, 3600, 600, ("01:00:00", "N/A")),
+    ]:
+        own = replace(design, options=options | {"partition": "closed"}).lasting(walltime_s, least_s)
+        job = await backend.launch(DroneSpec(name=NAME(0), design=own, script="#!/bin/sh\n"))
+        assert re.findall(r"TimeLimit=(\S+) TimeMin=(\S+)", overlay.lab.run("scontrol", "show", "job", job)) == [
+            expected
+        ]
+
+
+async def test_energy_is_the_drones_share_of_its_node_from_one_call_to_each_cluster(overlay, slurm):
+    backend, ids = slurm(), {NAME(0): "1", NAME(1): "2", NAME(2): "3", NAME(3): "1;far"}
+    # The real sacct reads its options before it finds that the lab keeps no accounts.
+    with pytest.raises(SiteError, match="accounting storage is disabled"):
+        await backend.measure_energy(ids)
+    calls = overlay.lab.work_dir / "calls"
+    here = [f"1|{NAME(0)}|COMPLETED|4|node1|6400", f"2|{NAME(1)}|TIMEOUT|64|node1|500", f"3|{NAME(2)}|FAILED|4|gone|9"]
+    far = f"1|{NAME(3)}|COMPLETED|4|node1|800"
+    rows = f"""if [ "$1" = --clusters=far ]; then echo '{far}'; else printf '%s\\n' '{"' '".join(here)}'; fi"""
+    overlay.shim("sacct", f'echo "$*" >>{calls}; {rows}')
+    overlay.shim("sinfo", """if [ "$1" = --clusters=far ]; then echo 'node|node1|8'; else real "$@"; fi""")
+    assert await backend.measure_energy(ids) == {NAME(0): 400, NAME(1): 500, NAME(3): 400}
+    assert re.findall("--jobs=(.*)", calls.read_text()) == ["1,2,3", "1"]
 
 
 async def test_a_purged_job_is_told_from_an_outage(overlay, slurm):
