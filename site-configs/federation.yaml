@@ -12,7 +12,10 @@ jobs:
 
 policy:
   name: overlay
-  prices: {wait: 0.02}             # what a core-hour of waiting is worth, in the currency of `price`
+  prices:                          # in the currency of `price`
+    wait: 0.02                     # what a core-hour of waiting is worth
+    energy: 0.25                   # per kWh
+  backfill: true                   # on by default, like prediction and routing
 # Or start a drone where (waiting jobs) / (price relative to the cheapest) exceeds theta:
 # policy:
 #   name: threshold
@@ -39,7 +42,13 @@ sites:
     drone:
       condor_dir: /opt/condor      # instead of the tarball
     shapes:
-      small: {cores: 8, memory: 16GiB, disk: 100GiB, walltime: 24h, os: AlmaLinux9}
+      small:                       # stands for small-2, small-4 and small-8
+        cores: {min: 2, max: 8}
+        memory: 16GiB              # with the most cores, like disk
+        disk: 100GiB
+        walltime: 24h
+        watts: {idle: 4, busy: 12} # per core
+        os: AlmaLinux9
 
   national:
     backend: slurm
@@ -52,6 +61,7 @@ sites:
     # A grant, released evenly so that it lasts. It ends as 1 January begins, in UTC.
     budget: {core_hours: 2000000, from: 2026-01-01, until: 2030-01-01}
     options: {account: hep042}
+    speed: 1.5                     # a first guess, which history corrects
     drone:
       scratch_dir: /local/scratch
       setup:
@@ -62,7 +72,9 @@ sites:
       node:
         cores: 128
         memory: 240GiB
-        walltime: 2d
+        walltime: {min: 6h, max: 2d}   # a shorter drone may start in a gap of the site's schedule
+        watts: {idle: 2, busy: 6}
+        fill_energy: 2kWh          # only a job that is predicted to use less fills a gap in a drone
         price: 0.004               # the grant is counted in core-hours; this ranks the site after campus
         os: AlmaLinux9
         attributes: {HasCVMFS: true, Country: NO}   # for jobs' Requirements; NO stays text
@@ -79,6 +91,7 @@ sites:
         memory: 120GiB
         gpus: 2
         walltime: 12h
+        watts: {idle: 12, busy: 55}
         price: 0.20                # per core-hour, so this covers the GPUs too
         attributes: {GPUs_Capability: 8.0, GPUs_GlobalMemoryMb: 40000}
         options: {partition: gpu, gres: "gpu:a100:2"}

@@ -28,6 +28,7 @@ sites:
       account: physics
       partition: batch
     shapes:
-      small: {cores: 8, memory: 32GiB, walltime: 12h}
+      # With a range, a drone's walltime suits the waiting jobs, and Slurm may shorten it to start it sooner.
+      small: {cores: 8, memory: 32GiB, walltime: {min: 2h, max: 12h}}
       # A job starts only on a drone with enough time left, so offer one shape for the longest jobs.
       long: {cores: 8, memory: 32GiB, walltime: 3d, options: {partition: long}}
