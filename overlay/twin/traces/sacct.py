@@ -27,7 +27,6 @@ NEEDS = {
 NO_VALUE = {"", "unknown", "none", "n/a", "invalid", "unlimited", "partition_limit"}
 # How the states of killed jobs begin, in full and for short.
 KILLED = ("CA", "TIMEOUT", "TO", "NODE_FAIL", "NF", "PR", "DEADLINE", "DL", "OUT_OF_ME", "OOM", "REQUEUED", "RQ")
-NO_ENERGY = 2**63  # and above: a counter that could not be read
 MEGABYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
 
 Row = dict[str, str]
@@ -79,11 +78,6 @@ def _job(row: Row, table: Table, draft: Draft) -> TraceJob | str:
     memory = tres.get("mem") or row.get("reqmem", "")
     if not nodes and memory.lower().endswith("n"):
         draft.note("There is no NNodes column, so memory per node counts once for each job.")
-    joules = (
-        0
-        if _is_blank(row, "consumedenergyraw")
-        else table.number(row.get("consumedenergyraw", "0"), "ConsumedEnergyRaw")
-    )
     return TraceJob(
         id=id,
         submit_s=submit,
@@ -97,7 +91,7 @@ def _job(row: Row, table: Table, draft: Draft) -> TraceJob | str:
         executable=intern(row.get("jobname", "")),
         waited_s=None if start is None else max(0.0, start - submit),
         killed=state.startswith(KILLED),
-        joules=joules if 0 < joules < NO_ENERGY else None,
+        joules=_joules(row.get("consumedenergyraw", ""), table),
         machine=intern(row.get("partition", "")),
     )
 
@@ -114,6 +108,13 @@ def _seconds(row: Row, table: Table, name: str, raw_unit_s: int) -> float | None
     if not (clock := re.fullmatch(r"(?:(?:(\d{1,5})-)?(\d{1,5}):)?(\d\d?):(\d\d)", cell)):
         raise ValueError(f"{name}: {cells.quoted(cell)} is not a duration. Write it like 02:30:00 or 1-02:30:00")
     return sum(float(part or 0) * size for part, size in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def _joules(cell: str, table: Table) -> float | None:
+    # For a counter that could not be read, Slurm prints a number just below 2 ** 64.
+    if cell.lower() in NO_VALUE or cell.startswith("184467440737095516"):
+        return None
+    return max(table.number(cell, "ConsumedEnergyRaw"), 0) or None
 
 
 def _tres(row: Row) -> Row:
