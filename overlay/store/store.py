@@ -1,9 +1,11 @@
 """Reading and writing the state. Every call blocks, so the daemon makes them from a thread."""
 
+import sqlite3
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -36,24 +38,27 @@ class Story(msgspec.Struct, frozen=True):
 
 class Store:
     def __init__(self, path: Path, *, write: bool) -> None:
-        """Only a writer creates or upgrades the file. To a reader, a state that does not exist yet is empty."""
+        """Only a writer creates or upgrades the file. A reader upgrades a copy, and finds a missing state empty."""
         self.path = path
+        self._turn = threading.Lock()
         self._engine = _engine(path if write or path.exists() else None)
         config = Config()
         config.set_main_option("script_location", "overlay.store:migrations")
         versions = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
-        with self._transaction() as connection:
+        with self.transaction() as connection:
             version = MigrationContext.configure(connection).get_current_revision()
         if version not in (None, *versions):
             raise StoreError(f"{path} was written by a newer overlay (schema {version}). Upgrade overlay")
         if version == versions[0]:
             return
         if not write:
+            copy = _engine(None)
             if version:
-                raise StoreError(f"{path} has an older schema. Restart the daemon, which upgrades it")
+                with self.transaction() as source, copy.connect() as target:
+                    _driver(source).backup(_driver(target))
             self._engine.dispose()
-            self._engine = _engine(None)
-        with self._transaction() as connection:
+            self._engine = copy
+        with self.transaction() as connection:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 
@@ -61,20 +66,21 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._engine.dispose()
+        with self._turn:
+            self._engine.dispose()
 
     def open_drones(self) -> list[Drone]:
         """Those that live, or whose log is still to be fetched."""
         query = sa.select(drones).where(drones.c.log.is_(None)).order_by(drones.c.requested_at)
-        with self._transaction() as connection:
-            return [_drone(row) for row in connection.execute(query)]
+        with self.transaction() as connection:
+            return [drone_in(row) for row in connection.execute(query)]
 
     def story(self, name: str) -> Story | None:
-        with self._transaction() as connection:
+        with self.transaction() as connection:
             if (row := connection.execute(sa.select(drones).where(drones.c.name == name)).first()) is None:
                 return None
             told = sa.select(events.c.at, events.c.text).where(events.c.drone == name).order_by(events.c.id)
-            return Story(_drone(row), [(at, text) for at, text in connection.execute(told)], row.log)
+            return Story(drone_in(row), [(at, text) for at, text in connection.execute(told)], row.log)
 
     def spent(self, site: str, since: float) -> tuple[float, float]:
         """Core-hours and money of the closed drones."""
@@ -86,32 +92,32 @@ class Store:
             drones.c.started_at.is_not(None),
             drones.c.log.is_not(None),
         )
-        with self._transaction() as connection:
+        with self.transaction() as connection:
             hours, money = connection.execute(query).one()
         return hours or 0.0, money or 0.0
 
     def notes(self) -> dict[str, str]:
-        with self._transaction() as connection:
+        with self.transaction() as connection:
             return {row.key: row.value for row in connection.execute(sa.select(notes))}
 
     def save(
         self, changed: Sequence[tuple[Drone, str | None]], told: Sequence[Event], noted: Mapping[str, str]
     ) -> None:
         """All or nothing. Each drone comes with its log, if that has been fetched."""
-        with self._transaction() as connection:
-            _put(connection, drones, [_row(drone, log) for drone, log in changed])
-            _put(connection, notes, [{"key": key, "value": value} for key, value in noted.items()])
+        with self.transaction() as connection:
+            put(connection, drones, [_row(drone, log) for drone, log in changed])
+            put(connection, notes, [{"key": key, "value": value} for key, value in noted.items()])
             if told:
                 connection.execute(sa.insert(events), [event._asdict() for event in told])
 
     @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
+    def transaction(self) -> Iterator[sa.Connection]:
         try:
-            with self._engine.begin() as connection:
+            with self._turn, self._engine.begin() as connection:
                 yield connection
-        except sa.exc.DBAPIError as error:
+        except (sa.exc.DBAPIError, sqlite3.Error) as error:
             cure = "Check the disk and the file's permissions, and that `state` names overlay's own database"
-            raise StoreError(f"{self.path}: {error.orig}. {cure}") from None
+            raise StoreError(f"{self.path}: {getattr(error, 'orig', error)}. {cure}") from None
 
 
 def _engine(path: Path | None) -> sa.Engine:
@@ -127,10 +133,13 @@ def _engine(path: Path | None) -> sa.Engine:
     return engine
 
 
-def _put(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+def _driver(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+def put(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
-        (key,) = table.primary_key
-        connection.execute(sa.delete(table).where(key == sa.bindparam("old")), [{"old": row[key.name]} for row in rows])
+        connection.execute(sa.delete(table).where(*(key == sa.bindparam(key.name) for key in table.primary_key)), rows)
         connection.execute(sa.insert(table), rows)
 
 
@@ -139,6 +148,6 @@ def _row(drone: Drone, log: str | None) -> dict[str, Any]:
     return {column.name: values[column.name] for column in drones.columns}
 
 
-def _drone(row: sa.Row[*tuple[Any, ...]]) -> Drone:
+def drone_in(row: sa.Row[*tuple[Any, ...]]) -> Drone:
     values = {str(key): value for key, value in row._mapping.items()}
     return msgspec.convert(values | {"size": Resources(row.cores, row.memory_mb, row.disk_mb, row.gpus)}, Drone)
