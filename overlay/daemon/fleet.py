@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
 from overlay.model.drone import Drone, Outcome, State
+from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Report, Retire, advance
 from overlay.model.site import Budget
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
+from overlay.predict.waits import StartTimes
 from overlay.store.store import Event, Store
 
 log = logging.getLogger(__name__)
@@ -35,15 +37,18 @@ class Notes(Struct):
     health: Health = field(default_factory=Health)
     memory: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # about the pool and the configuration
+    start_times: StartTimes = field(default_factory=StartTimes)
+    trained: bool = False  # there has been a model, so its file is missed if it goes
 
 
 class Fleet:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._saved_notes = store.notes()
         stored = {key: msgspec.json.decode(value) for key, value in self._saved_notes.items()}
         self.notes = msgspec.convert(stored, Notes, dec_hook=lambda _, text: Path(text))
         self.drones = {drone.name: drone for drone in store.open_drones()}  # the ended stay until their log is stored
+        self.measured = 0  # how many drones have been closed with their energy
         self._changed: set[str] = set()
         self._logs: dict[str, str] = {}
         self._events: list[Event] = []
@@ -59,7 +64,7 @@ class Fleet:
         return [drone for drone in ended if drone.name not in self._logs]
 
     def take_ended(self) -> list[Drone]:
-        """The drones that have left of their own accord since the last call."""
+        """The drones that have ended since the last call."""
         done, self._done = self._done, []
         return done
 
@@ -71,8 +76,8 @@ class Fleet:
     async def recall(self, name: str) -> bool:
         """Take a closed record back, because its site lists it after all."""
         async with self._turn:
-            if story := await asyncio.to_thread(self._store.story, name):
-                await asyncio.to_thread(self._store.save, [(story.drone, None)], [], {})
+            if story := await asyncio.to_thread(self.store.story, name):
+                await asyncio.to_thread(self.store.save, [(story.drone, None)], [], {})
                 self.drones[name] = story.drone
                 self._closed_spending.clear()
         return story is not None
@@ -82,7 +87,7 @@ class Fleet:
         async with self._turn:
             if name in self.drones:
                 return self.drones[name]
-            story = await asyncio.to_thread(self._store.story, name)
+            story = await asyncio.to_thread(self.store.story, name)
         return story.drone if story else None
 
     def give_up(self, drone: Drone, cause: str, now: float) -> None:
@@ -105,6 +110,12 @@ class Fleet:
         elif after.state is not before.state:
             self.tell(name, after.state, now)
 
+    def keep_energy(self, name: str, joules: float, source: EnergySource) -> None:
+        """What an ended drone drew in all. Call it before `keep_log`, which closes the record."""
+        if (drone := self.drones[name]).state is State.ENDED:
+            self.drones[name] = replace(drone, joules=joules, energy_source=source)
+            self._changed.add(name)
+
     def keep_log(self, name: str, text: str, now: float) -> None:
         if (drone := self.drones[name]).state is not State.ENDED:
             return
@@ -126,7 +137,7 @@ class Fleet:
     async def spent(self, site: str, budget: Budget, now: float) -> float:
         async with self._turn:
             if (key := (site, budget.starts_at)) not in self._closed_spending:
-                self._closed_spending[key] = await asyncio.to_thread(self._store.spent, *key)
+                self._closed_spending[key] = await asyncio.to_thread(self.store.spent, *key)
             core_hours, money = self._closed_spending[key]
             return (money if budget.unit == "money" else core_hours) + sum(
                 budget.cost(drone.held_cores, drone.price, drone.held_s(budget.starts_at, now))
@@ -146,7 +157,7 @@ class Fleet:
             noted = {key: _json(getattr(self.notes, key)) for key in self.notes.__struct_fields__}
             news = {key: value for key, value in noted.items() if self._saved_notes.get(key) != value}
             if changed or told or news:
-                await asyncio.to_thread(self._store.save, changed, told, news)
+                await asyncio.to_thread(self.store.save, changed, told, news)
             self._saved_notes = noted
             del self._events[: len(told)]
             for drone, text in changed:
@@ -155,6 +166,7 @@ class Fleet:
                     if text is not None:
                         del self.drones[drone.name], self._logs[drone.name]
                         self._closed_spending.clear()
+                        self.measured += drone.joules is not None
 
     def _ended(self, drone: Drone, now: float) -> None:
         how = f"{drone.outcome}: {one_line(drone.detail)}"
@@ -163,7 +175,7 @@ class Fleet:
             self._pause(drone, how, now)
         elif drone.outcome is Outcome.DONE:
             self.notes.health.proved(drone)
-            self._done.append(drone)
+        self._done.append(drone)
 
     def _pause(self, drone: Drone, cause: str, now: float) -> None:
         if self.notes.health.died_young(drone, f"{drone.name} {cause}", now):

@@ -14,6 +14,7 @@ from overlay.config.reader import ConfigError
 from overlay.config.schema import DroneConfig, SiteConfig
 from overlay.daemon import systemd
 from overlay.daemon.fleet import Fleet, KnownSite
+from overlay.daemon.learner import Learner
 from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
@@ -57,6 +58,7 @@ class Daemon:
         self._record_to = record_to
         self._pool = Pool(setup.config.pool)
         self._observer = Observer(fleet)
+        self._learner = Learner(setup, fleet, self._warn)
         self._runners: dict[str, tuple[SiteRunner, asyncio.Task[None]]] = {}
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
@@ -74,6 +76,7 @@ class Daemon:
                 self._configure(self._setup)
                 log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
                 systemd.notify("READY=1")
+                self._tasks.create_task(self._learner.run())
                 if interval_s := systemd.watchdog_interval_s():
                     self._tasks.create_task(self._feed_watchdog(interval_s))
                 while True:
@@ -101,8 +104,9 @@ class Daemon:
 
     async def _cycle(self) -> None:
         await self._observer.look(self._setup, self._pool)
+        forecast = await self._learner.forecast(self._observer.view)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
-        snapshot = await self._observer.snapshot(self._setup, unreconciled)
+        snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
         # No await from the snapshot to here, so the limits were checked against the fleet as it is.
         plan = decide(snapshot)
         self._apply(plan, snapshot.now)
@@ -112,6 +116,7 @@ class Daemon:
         odd = self._observer.view.unreadable
         unread = f"{counted(len(odd), 'waiting job')} cannot be read, and no drone is started for such a job"
         self._warn("jobs", f"{unread}. See `overlay explain {min(odd)}`" if odd else None)
+        self._warn("carbon", self._observer.carbon.trouble(self._setup.config, snapshot.now))
         self._forget_drained_sites()
         await self._fleet.flush()
         await self._steer(plan)
@@ -122,6 +127,7 @@ class Daemon:
 
     def _apply(self, plan: Plan, now: float) -> None:
         self._fleet.notes.memory = plan.memory
+        self._observer.refusals.follow(plan, self._fleet.drones.values(), now)
         for step in (*plan.cancels, *plan.drains):
             self._fleet.report(step.drone, Retire(step.reason), now)
         for launch in plan.launches:
@@ -158,6 +164,7 @@ class Daemon:
                 self._pool = Pool(setup.config.pool)
             self._warnings.clear()
             self._configure(setup)
+            self._learner.reconfigure(setup)
             self._fleet.notes.health.try_again(time.time())
             log.info("reloaded %s", setup.source.path)
         finally:

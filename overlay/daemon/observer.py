@@ -7,8 +7,13 @@ from msgspec.structs import replace
 
 from overlay.config.budget import current_budget
 from overlay.config.design import Design
+from overlay.daemon.carbon import Carbon
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.predictions import Forecast
+from overlay.daemon.refusals import Refusals
 from overlay.model.drone import Drone, Outcome, State
+from overlay.model.history import JobRun
+from overlay.model.job import JobClass
 from overlay.model.lifecycle import Advertised
 from overlay.model.resources import NOTHING
 from overlay.model.site import Shape, Site, shape_key
@@ -22,18 +27,25 @@ from overlay.setup import Setup
 
 log = logging.getLogger(__name__)
 
+# Pairs of a shape and a job class. They are stored whole whenever one changes.
+MOST_SHUNNED = 2000
+
 
 class Observer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self.view = PoolView(stale="it has not been read yet")
         self.dead: tuple[str, ...] = ()  # still in the collector, although their sites have listed them as ended
+        self.carbon = Carbon()
+        self.refusals = Refusals()
         self._dead_seen_at = 0.0
         self._newly_joined: list[Drone] = []
 
     async def look(self, setup: Setup, pool: Pool) -> None:
         """Read the pool, and learn from it. If that fails, the last view stays, marked as stale."""
         facts = sorted({name for design in setup.designs.values() for name in design.detected})
+        await self.carbon.refresh(setup.config)
+        cut_short: tuple[JobRun, ...] = ()
         for _ in range(2):
             offers = self._offers(setup, time.time())
             interest = Interest(
@@ -43,27 +55,29 @@ class Observer:
             try:
                 view = await pool.observe(interest)
             except PoolError as error:
-                self.view = replace(self.view, stale=str(error))
+                self.view = replace(self.view, stale=str(error), cut_short=cut_short)
                 return
             self._learn(setup, view, time.time())
-            self.view = view
+            cut_short += view.cut_short
+            self.view = replace(view, cut_short=cut_short)
             await self._find_dead(view.slots.keys() - live)
             # A drone that differs from its shape changes which jobs are demand.
             if offers == self._offers(setup, time.time()):
                 return
 
-    async def snapshot(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> Snapshot:
+    async def snapshot(self, setup: Setup, forecast: Forecast, unreconciled: frozenset[str] = frozenset()) -> Snapshot:
         sites = await self.sites(setup, unreconciled)
-        now = time.time()
-        self._judge_matches(now)
+        now, ended = time.time(), self._fleet.take_ended()
+        self._judge_matches([drone for drone in ended if drone.outcome is Outcome.DONE], now)
+        self._fleet.notes.start_times.observe((*ended, *self._fleet.live()), now)
         digests = {key: design.digest for key, design in setup.designs.items()} if self._health.shunned else {}
         return Snapshot(
             now=now,
             seed=int(now),
             policy=setup.policy,
-            sites=sites,
-            drones=tuple(map(self._as_seen, self._fleet.live())),
-            jobs=tuple(self._health.without_shunned(job, digests, now) for job in self.view.jobs),
+            sites=tuple(self._as_expected(site, setup, forecast, now) for site in sites),
+            drones=tuple(self._as_seen(drone, forecast) for drone in self._fleet.live()),
+            jobs=tuple(self._health.without_shunned(_estimated(job, forecast), digests, now) for job in self.view.jobs),
             foreign=self.view.foreign,
             stale=self.view.stale,
             memory=self._fleet.notes.memory,
@@ -96,6 +110,11 @@ class Observer:
         shape = offer(design, self._health.corrections(design.digest, now)).shape
         return self._health.marked(shape, design.digest, now)
 
+    def _as_expected(self, site: Site, setup: Setup, forecast: Forecast, now: float) -> Site:
+        timed = (self._fleet.notes.start_times.marked(shape, now) for shape in site.shapes)
+        shapes = tuple(replace(shape, speed=forecast.speeds.get(shape.key, shape.speed)) for shape in timed)
+        return replace(site, shapes=shapes, carbon=self.carbon.at(setup.config.sites[site.name].carbon, now))
+
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
         for drone in self._fleet.live():
             slot, before = view.slots.get(drone.name), self.view.slots.get(drone.name)
@@ -122,7 +141,7 @@ class Observer:
         if difference := self._health.compare(drone, slot.size, slot.facts, design, now):
             self._fleet.tell(drone.name, difference.removeprefix(f"drone {drone.name} "), now, logging.WARNING)
 
-    def _judge_matches(self, now: float) -> None:
+    def _judge_matches(self, done: list[Drone], now: float) -> None:
         """Notice jobs that fit a shape on paper and do not run on its drones, which would be launched without end."""
 
         def has_left(drone: Drone) -> bool:
@@ -136,12 +155,12 @@ class Observer:
                 unmatched = (
                     job for job in self.view.jobs if drone.shape_key in job.shapes and slot.kind not in job.kinds
                 )
-                shunned += [(drone, job.id, cause) for job in unmatched]
+                shunned += [(drone, job.id, cause) for job in unmatched if not self.refusals.bars(drone, job.id)]
         self._newly_joined.clear()
         waiting_since = {job.id: job.waiting_since for job in self.view.jobs if not job.stale}
-        for drone in (*self._fleet.take_ended(), *filter(has_left, self._fleet.live())):
+        for drone in (*done, *filter(has_left, self._fleet.live())):
             # The negotiator may have given its jobs to a dead drone's slot.
-            had_its_chance = (drone.joined_at or 0) > self._dead_seen_at
+            had_its_chance = (drone.joined_at or 0) > self._dead_seen_at and not self.refusals.excuses(drone, now)
             if had_its_chance and drone.was_passed_over(waiting_since.get(drone.job_class)):
                 cause = (
                     f"drone {drone.name} was launched for waiting jobs, and the negotiator gave it none. See `condor_q"
@@ -150,9 +169,17 @@ class Observer:
                 shunned.append((drone, drone.job_class, cause))
         for cause in {cause for drone, job_class, cause in shunned if self._health.shun(drone, job_class, cause, now)}:
             log.warning("%s", cause)
+        if len(pauses := self._health.shunned) > MOST_SHUNNED:
+            # Those stay whose jobs still wait, and of these the longest pauses.
+            ranked = sorted(pauses, key=lambda key: (key.rpartition(" ")[2] in waiting_since, pauses[key].until))
+            self._health.shunned = {key: pauses[key] for key in ranked[-MOST_SHUNNED:]}
 
-    def _as_seen(self, drone: Drone) -> Drone:
-        used = self.view.used.get(drone.name, NOTHING)
+    def _as_seen(self, drone: Drone, forecast: Forecast) -> Drone:
+        drone = replace(drone, used=self.view.used.get(drone.name, NOTHING), jobs=forecast.jobs.get(drone.name, ()))
         if (slot := self.view.slots.get(drone.name)) is None or drone.state not in (State.SERVING, State.DRAINING):
-            return replace(drone, used=used)
-        return replace(drone, kind=slot.kind, size=slot.size, used=used)
+            return drone
+        return replace(drone, kind=slot.kind, size=slot.size)
+
+
+def _estimated(job: JobClass, forecast: Forecast) -> JobClass:
+    return replace(job, estimate=estimate) if (estimate := forecast.estimates.get(job.id)) else job

@@ -1,5 +1,6 @@
 """What the commands want to know. They read the state and the pool themselves, so they work with no daemon."""
 
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,18 +9,24 @@ from msgspec import Struct
 
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
+from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
 from overlay.model.drone import Drone, State
+from overlay.model.history import JobRun
 from overlay.model.job import JobClass
 from overlay.model.site import Budget, Limits, Site
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, one_line
 from overlay.policy.allowance import Allowance
-from overlay.policy.decide import decide
+from overlay.policy.decide import decide, predicts
 from overlay.pool.client import Pool, PoolError
-from overlay.pool.messages import JobReport
+from overlay.pool.messages import JobReport, PoolView
 from overlay.setup import Setup
 from overlay.store.lock import daemon_runs
+from overlay.store.model_file import ModelFile
+from overlay.store.runs import Runs
 from overlay.store.store import Store, Story
+
+log = logging.getLogger(__name__)
 
 
 class SiteStatus(Struct, kw_only=True):
@@ -46,6 +53,7 @@ class JobExplanation(Struct, kw_only=True):
     summary: str
     shapes: dict[str, list[str]]  # by shape key: what stands in the way, if anything
     drone: Story | None
+    runs: list[JobRun]  # those that have ended and are stored
 
 
 async def status(setup: Setup) -> Status:
@@ -121,7 +129,8 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                 if not daemon_runs(setup.state_file):
                     summary += ". The daemon is not running"
             drone = store.story(report.drone) if report.drone else None
-            explained.append(JobExplanation(job=report, summary=summary, shapes=shapes, drone=drone))
+            runs = Runs(store).of_job(report.schedd, report.id)
+            explained.append(JobExplanation(job=report, summary=summary, shapes=shapes, drone=drone, runs=runs))
         return explained
 
 
@@ -146,4 +155,18 @@ async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Flee
             await observer.look(setup, pool)
             if observer.view.stale:
                 raise PoolError(f"{observer.view.stale}. Run `overlay check --connect`")
-            yield await observer.snapshot(setup), pool, store, fleet
+            if trouble := observer.carbon.trouble(setup.config, time.time()):
+                log.warning("%s", trouble)
+            yield await observer.snapshot(setup, _forecast(setup, fleet, observer.view)), pool, store, fleet
+
+
+def _forecast(setup: Setup, fleet: Fleet, view: PoolView) -> Forecast:
+    if predicts(setup.policy):
+        models, trouble = read_models(ModelFile(setup.state_file), expected=fleet.notes.trained)
+        if trouble:
+            log.warning("%s", trouble)
+        try:
+            return Predictions(replayed(setup, models, Runs(fleet.store).all())).forecast(setup, view, time.time())
+        except Exception as error:  # as in the daemon
+            log.warning("prediction failed, so jobs are planned by their declared times: %r", error)
+    return Predictions().forecast(setup, view, time.time())

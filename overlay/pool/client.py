@@ -13,8 +13,22 @@ import msgspec
 from overlay.config.schema import PoolConfig
 from overlay.config.token import redact
 from overlay.model.errors import Failure
+from overlay.model.history import JobRun
 from overlay.model.wording import one_line, span
-from overlay.pool.messages import CheckRights, Inspect, Interest, JobReport, Observe, PoolView, Request, Right, Steer
+from overlay.pool.messages import (
+    CheckRights,
+    History,
+    Inspect,
+    Interest,
+    JobReport,
+    ListSchedds,
+    Observe,
+    PoolView,
+    ReadHistory,
+    Request,
+    Right,
+    Steer,
+)
 
 T = TypeVar("T")
 
@@ -41,6 +55,14 @@ class Pool:
 
     async def rights(self, *, as_drone: bool) -> list[Right]:
         return await self._call(CheckRights(as_drone), list[Right])
+
+    async def schedds(self) -> list[str]:
+        return await self._call(ListSchedds(), list[str])
+
+    async def history(self, request: ReadHistory) -> tuple[list[JobRun], str]:
+        """The runs that have ended since the cursor, and the next cursor."""
+        found, decode = await self._call(request, History), msgspec.json.Decoder(JobRun).decode
+        return await asyncio.to_thread(lambda: [decode(run) for run in found.runs]), found.cursor
 
     async def close(self) -> None:
         if worker := self._worker:

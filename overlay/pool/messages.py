@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
@@ -92,4 +92,20 @@ class CheckRights(Struct, tag=True):
     as_drone: bool
 
 
-Request = Observe | Steer | Inspect | CheckRights
+class ListSchedds(Struct, tag=True):
+    pass
+
+
+class ReadHistory(Struct, tag=True, kw_only=True):
+    schedd: str
+    instance: str
+    cursor: str | None = None  # of the last reading
+    missed: tuple[str, ...] = ()  # jobs that have stopped running, and that an earlier reading did not bring
+
+
+class History(Struct, frozen=True):
+    runs: list[Raw]  # each a JobRun: to decode tens of thousands at once would hold up the event loop
+    cursor: str  # empty while the history is
+
+
+Request = Observe | Steer | Inspect | CheckRights | ListSchedds | ReadHistory

@@ -13,14 +13,15 @@ import htcondor2
 import msgspec
 
 from overlay.config.token import read_tokens
+from overlay.pool.history import Histories
 from overlay.pool.inspection import inspect
-from overlay.pool.messages import CheckRights, Inspect, Observe, Request, Steer
+from overlay.pool.messages import CheckRights, Inspect, ListSchedds, Observe, ReadHistory, Request, Steer
 from overlay.pool.rights import drone_rights, overlay_rights
 from overlay.pool.steering import Steering
 from overlay.pool.watcher import Watcher
 
 
-def answer(request: Request, watcher: Watcher, steering: Steering) -> Any:
+def answer(request: Request, watcher: Watcher, steering: Steering, histories: Histories) -> Any:
     match request:
         case Observe():
             return watcher.observe(request.interest, request.patience_s)
@@ -30,6 +31,10 @@ def answer(request: Request, watcher: Watcher, steering: Steering) -> Any:
             return list(inspect(watcher, request))
         case CheckRights():
             return list((drone_rights if request.as_drone else overlay_rights)(watcher))
+        case ListSchedds():
+            return histories.schedds()
+        case ReadHistory():
+            return histories.read(request)
 
 
 def copy_token(token_file: Path, folder: Path) -> None:
@@ -46,13 +51,14 @@ def main(collector: str, token_dir: str, token_file: str = "") -> None:
     replies = os.dup(1)
     os.dup2(2, 1)
     watcher = Watcher(collector)
-    steering = Steering(watcher)
+    steering, histories = Steering(watcher), Histories(collector)
     try:
         for line in sys.stdin.buffer:
             try:
                 if token_file:
                     copy_token(Path(token_file), Path(token_dir))
-                reply = msgspec.json.encode([None, answer(msgspec.json.decode(line, type=Request), watcher, steering)])
+                request = msgspec.json.decode(line, type=Request)
+                reply = msgspec.json.encode([None, answer(request, watcher, steering, histories)])
             except Exception as error:  # a new worker would meet the same, and have forgotten which schedds are slow
                 reply = msgspec.json.encode([str(error) or repr(error), None])
             with open(replies, "wb", closefd=False) as pipe:

@@ -1,0 +1,121 @@
+"""The runs that have ended, from each schedd's history."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import htcondor2
+import msgspec
+from classad2 import ClassAd, ExprTree
+from msgspec.structs import replace
+
+from overlay.model.history import JobRun
+from overlay.pool import ads
+from overlay.pool.messages import History, ReadHistory
+from overlay.pool.queue import RUNNING, UNIVERSES
+from overlay.pool.submissions import SUBMISSION_PROJECTION, shape_of, submission_of
+
+MOST_JOBS = 30_000
+MOST_MISSED = 1000
+COMPLETED, HELD = 4, 5
+LONGEST_RUN_S = 366 * 86400
+CLOCK_SKEW_S = 86400
+RAN = f"member(JobUniverse, {{{str(UNIVERSES)[1:-1]}}}) && JobCurrentStartDate > 0"
+PLACE = ("ClusterId", "ProcId", "JobCurrentStartDate")
+PROJECTION = (
+    *SUBMISSION_PROJECTION,
+    *(*PLACE, "GlobalJobId", "JobStatus", "LastJobStatus", "EnteredCurrentStatus", "CompletionDate", "ExitBySignal"),
+    *("LastRemoteHost", "RemoteHost", "NumJobStarts", "NumShadowStarts", "JobLastStartDate", "LastJobLeaseRenewal"),
+    *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "SuccessCheckpointExitCode"),
+)
+
+
+class Histories:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._locations: dict[str, ClassAd] = {}
+
+    def schedds(self) -> list[str]:
+        listed = htcondor2.Collector(self._address).locateAll(htcondor2.DaemonType.Schedd)
+        self._locations = {ads.text(ad, "Name"): ad for ad in listed}
+        return sorted(self._locations)
+
+    def read(self, asked: ReadHistory) -> History:
+        if asked.schedd not in self._locations and asked.schedd not in self.schedds():
+            raise LookupError("the collector does not list it")
+        # It is looked up again after a failure: a schedd that restarts may listen elsewhere.
+        schedd = htcondor2.Schedd(location := self._locations.pop(asked.schedd))
+        # A history is read from its end, across rotated files. If the cursor's job has left it, all of it is new.
+        found = schedd.history(RAN, list(PROJECTION), match=MOST_JOBS, since=_since(asked.cursor))
+        cursor = next(filter(None, map(_cursor, found)), asked.cursor or "")
+        if asked.cursor is None or asked.missed:
+            # Held jobs stay in the queue, as do completed ones whose output waits to be fetched.
+            clusters = {int(named[1]) for job in asked.missed[:MOST_MISSED] if (named := re.search(r"#(\d+)\.", job))}
+            among = f"member(ClusterId, {{{str(sorted(clusters))[1:-1]}}})" if asked.missed else "true"
+            stopped = f"{among} && (JobStatus == {COMPLETED} || JobStatus == {HELD}) && {RAN}"
+            found += schedd.query(stopped, list(PROJECTION), limit=MOST_JOBS)
+        self._locations[asked.schedd] = location
+        runs: list[msgspec.Raw] = []
+        while found:
+            with suppress(*ads.UNREADABLE):  # one such job must not hide the rest
+                ended = runs_in(found.pop(), asked.schedd, asked.instance, time.time())
+                runs += [msgspec.Raw(msgspec.json.encode(run)) for run in ended]
+        return History(runs, cursor)
+
+
+def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[JobRun]:
+    """Of a job that has stopped running: its last attempt, and the one before if that was cut short."""
+
+    def number(name: str) -> float:
+        return ads.number(ad, name) or 0
+
+    started_at, completed = number("JobCurrentStartDate"), number("JobStatus") == COMPLETED
+    if completed:
+        ended_at = number("CompletionDate") or number("EnteredCurrentStatus")
+    elif ads.number(ad, "NumJobStarts") == 0:
+        return  # it got a slot, but its input did not
+    elif number("LastJobStatus") == RUNNING:
+        ended_at = number("EnteredCurrentStatus")
+    else:
+        # The clock runs on after a worker is lost, until the job's lease ends.
+        ended_at = min(started_at + number("LastRemoteWallClockTime"), number("LastJobLeaseRenewal") or now)
+    ran_s = ended_at - started_at
+    if not (0 if completed else 1) <= ran_s <= LONGEST_RUN_S or ended_at > now + CLOCK_SKEW_S:
+        return
+    restarts = max(0, number("NumShadowStarts") - 1)
+    # The last attempt of a job that saves its state is only the rest of it.
+    resumed = restarts and ads.source(ad, "SuccessCheckpointExitCode")
+    drone = ads.drone_in(ads.text(ad, "LastRemoteHost") or ads.text(ad, "RemoteHost"), instance)
+    cpu_s = number("RemoteUserCpu") + number("RemoteSysCpu")
+    # A job that is killed takes its last minutes' use with it.
+    counted = completed and ads.number(ad, "RemoteUserCpu") is not None and cpu_s >= 0
+    last = JobRun(
+        job=ads.text(ad, "GlobalJobId") or f"{schedd}#{number('ClusterId'):.0f}.{number('ProcId'):.0f}#",
+        submission=submission_of(ad),
+        shape=shape_of(drone),
+        drone=drone or "",
+        started_at=started_at,
+        ended_at=started_at + max(1, ran_s),
+        finished=completed and not resumed and ads.value(ad, "ExitBySignal") is not True,
+        cpu_s=cpu_s if counted else None,
+    )
+    if restarts and 0 < (before_at := number("JobLastStartDate")) < started_at:
+        # The ad has only the sum of the earlier attempts, and not where they ran.
+        mean_s = (number("RemoteWallClockTime") - ran_s) / restarts
+        if (before_s := min(mean_s, started_at - before_at, ran_s if last.finished else LONGEST_RUN_S)) >= 1:
+            cut = JobRun(job=last.job, submission=last.submission, started_at=before_at, finished=False)
+            yield replace(cut, ended_at=before_at + before_s)
+    yield last
+
+
+def _cursor(ad: ClassAd) -> str | None:
+    """With the start, because a schedd that has lost its queue gives out the same ids again."""
+    place = [ads.number(ad, name) for name in PLACE]
+    return " ".join(map(str, place)) if all(isinstance(part, int) for part in place) else None
+
+
+def _since(cursor: str | None) -> ExprTree | None:
+    if not cursor:
+        return None
+    return ExprTree(" && ".join(f"{name} =?= {int(part)}" for name, part in zip(PLACE, cursor.split(), strict=True)))
