@@ -52,6 +52,8 @@ class Route(Struct, frozen=True, kw_only=True):
     sites: tuple[str, ...] = ()  # if any, only these
     drones: tuple[str, ...] = ()  # likewise
     fills: tuple[str, ...] = ()  # keys of the shapes in whose gaps they may be fillers
+    # By shape key: a drone with more time left than this takes them only if their declared time fits too.
+    guess_within_s: dict[str, int] = field(default_factory=dict)
 
 
 class Gap(Struct, frozen=True, kw_only=True):
