@@ -19,9 +19,9 @@ _PRIOR_CHANCES = 1 / (1 + (np.array([0, *k.GRID_S]) / 900) ** 0.65)
 _PRIOR = np.array([*(1 - _PRIOR_CHANCES[1:] / _PRIOR_CHANCES[:-1]), 0.7, 0.8], np.float32)
 # By level: what one job counts for, and what all of them together may count for.
 _EACH = np.array([0.4, 0.25, 0.15, 0.1, 0.1], np.float32)[:, None]
-_MOST = np.array([12, 3, 1.5, 0.5, 0.3], np.float32)[:, None]
-_RECENCY = (0.7 ** np.arange(k.RECENT)).astype(np.float32)
-_RECENT_WEIGHTS = np.array([1.0, 0.3, 0.2, 0.2], np.float32)
+_MOST = np.array([5, 2, 1, 0.5, 0.3], np.float32)[:, None]
+_RECENCY = (0.8 ** np.arange(k.RECENT)).astype(np.float32)
+_RECENT_WEIGHTS = np.array([1.8, 0.6, 0.6, 0.6], np.float32)
 
 # A job has its own steps, besides the grid: around its declared time, and around what its kin usually take.
 _OWN_FROM = np.array([k.DECLARED] * 3 + [k.USUAL] * 3)
@@ -87,9 +87,10 @@ class Steps:
         self._recent_ended = recent_ended = beyond[:, :, :-1] - beyond[:, :, 1:]
         self._recent_reached = recent_reached = beyond[:, :, :-1] + killed_beyond
         self._outlasting = (kin[:, k.SIBLINGS, k.AGES : k.SINCE_START, None] > high_s[:, None]).sum(1, np.float32)
-        weight = binned[:, :, 1] + self._outlasting
-        hazards = (binned[:, :, 1] * settled + _RECENT_WEIGHTS @ recent_ended) / (
-            weight + _RECENT_WEIGHTS @ recent_reached
+        # An owner's first few runs are at every level, and would count several times over.
+        trust = np.where(kin[:, k.OWNER, k.SHARES - 1, None] == 0, np.float32(0.25), np.float32(1))
+        hazards = (binned[:, :, 1] * settled + trust * (_RECENT_WEIGHTS @ recent_ended)) / (
+            binned[:, :, 1] + 0.5 * self._outlasting + trust * (_RECENT_WEIGHTS @ recent_reached)
         )
         self.hazards = hazards = np.minimum(np.maximum(hazards, 1e-5), 1 - 1e-4)
         self.log_odds: Floats = np.log(hazards / (1 - hazards))  # by the rules
@@ -98,7 +99,7 @@ class Steps:
     def features(self) -> Floats:
         own, kin, high_s = self.own, self.kin, self._high_s
         of_job = np.concatenate([own, kin[:, _PLAIN[0], _PLAIN[1]]], axis=1)
-        times_s = np.concatenate([own[:, : k.HOUR], kin[:, _TIMES[0], _TIMES[1]]], axis=1)
+        times_s = np.concatenate([own[:, : k.CORES], kin[:, _TIMES[0], _TIMES[1]]], axis=1)
         table = np.empty((len(own), STEPS, FEATURES), np.float32)
         table[:, :, 0] = self.log_odds
         table[:, :, 1] = high_s

@@ -32,7 +32,7 @@ RUNNING = SHARES + RECENT
 AGES, SINCE_START, SINCE_END, WIDTH = RUNNING + 1, RUNNING + 5, RUNNING + 6, RUNNING + 7
 _PRESENT = struct.Struct(f"{WIDTH - RUNNING}f")
 # And in those of the job itself.
-DECLARED, USUAL, HOUR, CORES, OWN_WIDTH = 0, 1, 2, 3, 10 + MOST_NUMBERS
+DECLARED, USUAL, CORES, OWN_WIDTH = 0, 1, 2, 9 + MOST_NUMBERS
 _MOMENT, _REQUEST = struct.Struct(f"{CORES}f"), struct.Struct(f"{OWN_WIDTH - CORES}f")
 
 NEVER = -1e20
@@ -43,7 +43,7 @@ Floats = NDArray[np.floating]
 
 
 class Kin:
-    __slots__ = ("cpu_share", "ended_at", "memory", "past", "seen_at", "started_at", "starts")
+    __slots__ = ("cpu_share", "ended_at", "memory", "news", "past", "seen_at", "started_at", "starts")
 
     def __init__(self, memory: int, now: float) -> None:
         self.memory = memory
@@ -51,6 +51,7 @@ class Kin:
         self.starts: list[float] = []  # of those that run, in order
         self.started_at = self.ended_at = NEVER
         self.seen_at = now
+        self.news = 0  # how many of its runs were unlike the one before
         self.cpu_share: float | None = None
 
     def facts(self, now: float) -> bytes:
@@ -84,8 +85,14 @@ class Lineage:
                 last_three = sorted(map(abs, kin.past[TIMES : TIMES + 3]))
                 usual_s = last_three[1] if last_three[0] else abs(latest)
                 break
-        moment = _MOMENT.pack(self.declared_s, usual_s, now % 86400 / 3600)
+        moment = _MOMENT.pack(self.declared_s, usual_s)
         return b"".join([moment, self.request, *[kin.facts(now) for kin in self.kin]])
+
+    def gist(self, now: float) -> tuple[int, int, int]:
+        """While this stays the same, the facts have hardly changed."""
+        starts = self.kin[SIBLINGS].starts
+        minutes = int(now - starts[len(starts) // 2]) // 60 if starts else 0
+        return self.kin[OWNER].news, (len(starts) // 4).bit_length(), minutes.bit_length()
 
     def cpu_share(self) -> float:
         for kin in self.kin:
@@ -105,6 +112,9 @@ class Lineage:
     def learn(self, time_s: float, at: float, *, finished: bool, cpu_share: float | None) -> None:
         reached, last = self._bins(time_s, finished)
         signed_s = time_s if finished else -time_s
+        known = self.kin[SIBLINGS].past
+        if not known[SHARES - 1] or abs(signed_s - known[TIMES]) > 30 + 0.2 * time_s:
+            self.kin[OWNER].news += 1
         for kin in self.kin:
             past, memory = kin.past, kin.memory
             for n in reached:

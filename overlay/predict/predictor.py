@@ -27,6 +27,7 @@ MOST_SUBMISSIONS = 20_000
 FEWEST_TO_ESTIMATE = 3
 RUNS_TO_REPORT_ON = 1000
 SHORTEST_S = 0.01
+FRESH_S = 3600
 DAY_S = 86400
 
 
@@ -72,6 +73,16 @@ class _Running(Struct, gc=False):
     submission: Submission
 
 
+class _View(Struct, gc=False):
+    """A submission as it was last looked at. Most jobs come in long rows of alike ones, which share one."""
+
+    lineage: Lineage
+    gist: tuple[int, int, int]
+    at: float
+    facts: bytes
+    estimate: Estimate | None = None
+
+
 class Predictor:
     def __init__(self, speed_hints: Mapping[str, float] = {}, models: Models | None = None) -> None:
         self.models = models
@@ -85,11 +96,8 @@ class Predictor:
         self._since = -math.inf
         self._measurements: deque[Measurement] = deque(maxlen=MOST_MEASUREMENTS)
         self._siblings: dict[Submission, _Siblings] = {}
+        self._views: dict[Submission, _View] = {}
         self._bounds_s: dict[Submission, float] = {}  # as last told
-        # Jobs that start together are seen as they were when they were placed: before any of them had started.
-        self._facts: dict[Submission, bytes] = {}
-        self._facts_at = math.nan
-        self._latest: tuple[bytes, Estimate] | None = None
         self._taught_at = -math.inf
         self._new_runs = self._new_measurements = 0
 
@@ -99,21 +107,15 @@ class Predictor:
 
     def submitted(self, job: Hashable, submission: Submission, at: float) -> Estimate:
         """Fixes what is known of this job as of now, rather than at its start."""
-        self._calibration.advance(at)
-        facts = self._facts_of(submission, at)
-        if self._latest is None or self._latest[0] is not facts:
-            self._latest = facts, self._estimate([submission], [facts], at)[0]
-        self._waiting[job] = facts, self._latest[1].bound_s
-        return self._latest[1]
+        (view,), (estimate,) = self._estimated([submission], at)
+        self._waiting[job] = view.facts, estimate.bound_s
+        return estimate
 
     def started(self, job: Hashable, submission: Submission, shape: str, at: float) -> None:
         waiting = self._waiting.pop(job, None)
         if job in self._running:
             self.forget(job)
-        facts, bound_s = waiting or (
-            self._facts_of(submission, at),
-            self._bounds_s.get(submission),
-        )
+        facts, bound_s = waiting or (self._view(submission, at).facts, self._bounds_s.get(submission))
         lineage = self._register.lineage(submission, at)
         lineage.start(at)
         running = self._running[job] = _Running(_Run(job, facts, shape, at), lineage, submission.cores, [], submission)
@@ -145,7 +147,6 @@ class Predictor:
         lineage.leave(run.started_at)
         lineage.learn(self._time_s(run, wall_s), at, finished=run.finished, cpu_share=share)
         self._calibration.ended(job, at, finished=run.finished)
-        self._facts_at = math.nan
         if finished and (siblings := self._siblings.get(running.submission)):
             for other in running.neighbours:
                 if other.finished:
@@ -170,7 +171,6 @@ class Predictor:
         if running := self._running.pop(job, None):
             running.lineage.leave(running.run.started_at)
             self._calibration.forget(job)
-            self._facts_at = math.nan
 
     def replay(self, runs: Iterable[JobRun]) -> None:
         ordered = sorted(runs, key=lambda run: run.started_at)
@@ -190,16 +190,10 @@ class Predictor:
     def estimates(self, submissions: Sequence[Submission], now: float) -> list[Estimate | None]:
         if len(self._ended) < FEWEST_TO_ESTIMATE and not self.models:
             return [None] * len(submissions)
-        self._calibration.advance(now)
-        distinct = list(dict.fromkeys(submissions))
-        found: dict[Submission, Estimate] = {}
-        for n in range(0, len(distinct), BATCH // 4):
-            batch = distinct[n : n + BATCH // 4]
-            found.update(zip(batch, self._estimate(batch, [self._facts_of(s, now) for s in batch], now), strict=True))
+        _, estimates = self._estimated(submissions, now)
         _trim(self._bounds_s)
-        for submission, estimate in found.items():
-            self._bounds_s[submission] = estimate.bound_s
-        return [found[submission] for submission in submissions]
+        self._bounds_s.update((s, estimate.bound_s) for s, estimate in zip(submissions, estimates, strict=True))
+        return list(estimates)
 
     def lesson(self, now: float, *, force: bool = False) -> Lesson | None:
         """What to `train` on, if that is due. Forced, it is None only if no run has ended."""
@@ -227,7 +221,7 @@ class Predictor:
         )
 
     def adopt(self, verdict: Verdict) -> None:
-        self.models, self._latest = verdict.models, None
+        self.models, self._views = verdict.models, {}
 
     def report(self) -> Report:
         runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
@@ -279,14 +273,26 @@ class Predictor:
             if self._ended_by_job.get(oldest.job) is oldest:
                 del self._ended_by_job[oldest.job]
 
-    def _facts_of(self, submission: Submission, now: float) -> bytes:
-        if now != self._facts_at:
-            self._facts, self._facts_at = {}, now
-        if (facts := self._facts.get(submission)) is None:
-            facts = self._facts[submission] = self._register.lineage(submission, now).facts(now)
-        return facts
+    def _view(self, submission: Submission, now: float) -> _View:
+        lineage, view = self._register.lineage(submission, now), self._views.get(submission)
+        gist = lineage.gist(now)
+        # Jobs that start together are seen as they were when they were placed: before any of them had started.
+        if view and ((view.gist == gist and 0 <= now - view.at < FRESH_S) or (view.at, view.gist[0]) == (now, gist[0])):
+            return view
+        _trim(self._views)
+        view = self._views[submission] = _View(lineage, gist, now, lineage.facts(now))
+        return view
 
-    def _estimate(self, submissions: Sequence[Submission], facts: Sequence[bytes], now: float) -> list[Estimate]:
+    def _estimated(self, submissions: Sequence[Submission], now: float) -> tuple[list[_View], list[Estimate]]:
+        self._calibration.advance(now)
+        views = [self._view(submission, now) for submission in submissions]
+        lacking = list({id(view): view for view in views if not view.estimate}.values())
+        for n in range(0, len(lacking), BATCH):
+            self._estimate(lacking[n : n + BATCH])
+        return views, [view.estimate for view in views if view.estimate]
+
+    def _estimate(self, views: Sequence[_View]) -> None:
+        facts = [view.facts for view in views]
         runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
         curves = Curves(facts, runtime)
         marks_s = curves.times_with(0.5, self._calibration.chance)
@@ -297,21 +303,18 @@ class Predictor:
         rows = zip(
             marks_s.tolist(), curves.times_s.tolist(), curves.chances.tolist(), curves.areas_s().tolist(), strict=True
         )
-        found = []
         for n, ((expected_s, bound_s), times_s, chances, areas_s) in enumerate(rows):
             knots = chances.index(0) + 1
-            estimate = Estimate(
+            views[n].estimate = Estimate(
                 expected_s=expected_s,
                 bound_s=bound_s,
                 times_s=tuple(times_s[:knots]),
                 chances=tuple(chances[:knots]),
                 areas_s=tuple(areas_s[:knots]),
                 source="model" if runtime else "rules",
-                cpu_share=self._register.lineage(submissions[n], now).cpu_share(),
+                cpu_share=views[n].lineage.cpu_share(),
                 joules=tuple((shape, values[n]) for shape, values in joules),
             )
-            found.append(estimate)
-        return found
 
 
 def _trim(by_submission: dict[Submission, Any]) -> None:

@@ -42,7 +42,7 @@ class Speeds:
             self._comparisons.setdefault(key, deque(maxlen=MOST_COMPARISONS)).append((faster, 1 / variance))
             self._count += 1
             if self._count >= self._solve_at:
-                self._solve_at = self._count + min(1 + self._count // 8, 200)
+                self._solve_at = self._count + min(1 + self._count // 8, 1000)
                 self._solve()
             ratio -= math.log(self.by_shape.get(first, 1) / self.by_shape.get(second, 1))
         return spread + 0.3 * (min(abs(ratio), 1.5) - spread)

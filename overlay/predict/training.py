@@ -16,15 +16,15 @@ FEWEST_MEASURED = 30  # on one shape
 FEWEST_TO_JUDGE = 15
 HELD_BACK = 0.1
 RUNS_PER_BIN = 2500
-BATCH = 2000
-RUNTIME_ROUNDS, ENERGY_ROUNDS = 40, 100
+BATCH = 500
+RUNTIME_ROUNDS, ENERGY_ROUNDS = 30, 100
 RUNTIME_SETTINGS: dict[str, float | str] = {
     "objective": "binary:logistic",
     "base_score": 0.5,
     "max_depth": 5,
-    "eta": 0.2,
-    "min_child_weight": 5,
-    "lambda": 20,
+    "eta": 0.18,
+    "min_child_weight": 15,
+    "lambda": 60,
     "max_bin": 32,
     "colsample_bytree": 0.5,
 }
