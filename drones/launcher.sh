@@ -5,6 +5,7 @@
 #   variables  name, walltime, exit_margin, idle_exit, ask_every, boot_timeout,
 #              condor_dir, tarball_url, tarball_sha256, scratch_dir (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
+#   files      energy.sh, orders.sh
 # An argument, if given, is where to leave a link to the scratch folder, for whoever cleans up after a SIGKILL.
 # shellcheck disable=SC2154,SC2329,SC2015
 
@@ -29,6 +30,7 @@ finish() {
         is_root || chmod -R u+rwX "$home" 2>/dev/null
         rm -rf "$home"
     fi
+    stop_meter
     say "exit $status"
     exit "$status"
 }
@@ -40,13 +42,12 @@ withdraw_ads() {
             >/dev/null 2>&1
 }
 
-# The site may have granted less than we asked for.
+# The site may have granted less than we asked for. Slurm may raise the limit just after it has set the environment.
 find_end() {
-    end=$((began + walltime))
-    granted=${SLURM_JOB_END_TIME:-}
-    if [ -z "$granted" ] && [ -n "${SLURM_JOB_ID:-}" ]; then
-        granted=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e 2>/dev/null)
-    fi
+    end=$((began + walltime)) granted=''
+    [ -z "${SLURM_JOB_ID:-}" ] ||
+        granted=$(SLURM_TIME_FORMAT=%s timeout 10 squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e 2>/dev/null)
+    case $granted in '' | *[!0-9]*) granted=${SLURM_JOB_END_TIME:-} ;; esac
     case $granted in
         '' | *[!0-9]*) ;;
         *) [ "$granted" -ge "$end" ] || end=$granted ;;
@@ -126,14 +127,28 @@ lend_folders() {
         { [ ! -d condor ] || chmod -R g+rX,go-w condor; } && chown -R nobody log spool execute tokens
 }
 
+whole_config() {
+    printf '%s\n' "RELEASE_DIR = $condor_dir" "LIBEXEC = $libexec" "LOCAL_DIR = $home" "OVERLAY_ENDS_AT = $end"
+    echo "OVERLAY_LONGEST_IDLE = $((boot_timeout + idle_exit + patience))"
+    print_order
+    print_config
+}
+
+# The copy keeps the file's owner and mode. If the disk is full, the next round tries again.
+reconfigure() {
+    wanted="$draining $routed_only $unsteered $gap $gap_since $patience"
+    [ "$wanted" != "$configured" ] && cp -p config config.new && whole_config >config.new && mv config.new config ||
+        return 0
+    configured=$wanted
+    [ -z "$master" ] || kill -s HUP "$master"
+}
+
 start_condor() {
-    {
-        printf '%s\n' "RELEASE_DIR = $condor_dir" "LIBEXEC = $libexec" "LOCAL_DIR = $home" "OVERLAY_ENDS_AT = $end"
-        echo "OVERLAY_LONGEST_IDLE = $((boot_timeout + idle_exit))"
-        print_config
-    } >config || fail "cannot write in $home"
+    whole_config >config || fail "cannot write in $home"
     ! is_root || lend_folders || fail "cannot give the account nobody its folders in $home"
     export CONDOR_CONFIG="$home/config"
+    fetch_order
+    reconfigure
     (as_pilot "$condor_dir/sbin/condor_master" -f) </dev/null &
     master=$! advertised=yes
 }
@@ -181,13 +196,8 @@ is_busy() {
     [ execute -nt looked ] && : >looked
 }
 
-drain_is_ordered() {
-    order="Name == \"$name\" && OverlayDrain"
-    [ -n "$(ask_pool condor_status -subsystem OverlayOrder -constraint "$order" -af Name 2>/dev/null)" ]
-}
-
 serve() {
-    busy_at=$(now) asked_at=0 draining='' leaving=''
+    busy_at=$(now) leaving=''
     : >looked
     while kill -0 "$master" 2>/dev/null; do
         time=$(now)
@@ -195,22 +205,16 @@ serve() {
             say "leaving: the walltime is up"
             exit 0
         fi
-        if is_busy; then
-            busy_at=$time
-        elif [ -z "$leaving" ]; then
-            [ $((time - busy_at)) -lt "$idle_exit" ] || leaving="idle for ${idle_exit}s"
-            [ -z "$draining" ] || leaving=drained
+        ! is_busy || busy_at=$time
+        if [ -z "$leaving" ] && [ "$busy_at" -lt "$time" ]; then
+            [ $((time - busy_at)) -lt "$idle_exit" ] || ! may_leave_idle || leaving="idle for ${idle_exit}s"
+            [ "$draining" = false ] || leaving=drained
             # Gracefully, so that a job which starts in this very second still runs to its end.
             [ -z "$leaving" ] || { say "leaving: $leaving" && kill -s TERM "$master"; }
         fi
-        if [ -z "$draining$leaving" ] && [ $((time - asked_at)) -ge "$ask_every" ] && [ $((end - time)) -gt 10 ]; then
-            asked_at=$time
-            if drain_is_ordered; then
-                say "draining"
-                draining=yes
-                echo 'SLOT_TYPE_1_OverlayDraining = true' >>config
-                kill -s HUP "$master"
-            fi
+        if [ -z "$leaving" ]; then
+            follow_orders
+            reconfigure
         fi
         sleep 1 &
         wait "$!"
@@ -219,7 +223,7 @@ serve() {
     [ -n "$leaving" ] || fail_with_logs "HTCondor stopped by itself"
 }
 
-home='' master='' watchdog='' advertised='' scratch_link=${1:-} began=$(now)
+home='' master='' watchdog='' advertised='' configured='' scratch_link=${1:-} began=$(now)
 trap finish EXIT
 trap 'say "leaving: stopped by a signal"; exit 143' HUP INT QUIT TERM
 say "$name started on $(uname -n) as process $$"
@@ -231,6 +235,7 @@ watch_boot &
 watchdog=$!
 find_end
 set_up
+start_meter
 make_home
 find_condor
 kill "$watchdog"

@@ -1,5 +1,6 @@
 """The real `overlay` command against a lab."""
 
+import asyncio
 import json
 import os
 import signal
@@ -11,6 +12,11 @@ from click.testing import CliRunner
 
 from overlay.cli.main import main
 from overlay.lab.waiting import wait_for
+from overlay.model.plan import Route
+from overlay.pool.client import Pool
+from overlay.pool.messages import Interest, Steer
+from overlay.pool.offer import offer
+from overlay.setup import load_setup
 
 
 class Overlay:
@@ -123,3 +129,56 @@ class Overlay:
         self.shim("squeue", f'echo >>{file}; real "$@"')
         seen = len(file.read_text()) if file.exists() else 0
         wait_for(lambda: file.exists() and len(file.read_text()) >= seen + count, f"{count} surveys")
+
+
+class Helm:
+    """The daemon's side of the pool with no policy: a test gives the routes and orders, and turns each cycle itself."""
+
+    def __init__(self, overlay, instance="lab"):
+        self.lab = overlay.lab
+        self.setup = load_setup(overlay.save())
+        offers = {key: offer(design, {}) for key, design in self.setup.designs.items()}
+        self.interest = Interest(instance=instance, offers=offers, default_runtime_s=10)
+        self.routes = {}  # by accounting_group_user: the fields of its jobs' route
+        self.orders, self.drains, self.cut_short, self.problems = [], [], [], []
+        self._runner = asyncio.Runner()
+        self._pool = Pool(self.setup.config.pool)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.restart()
+        self._runner.close()
+
+    def restart(self):
+        self._runner.run(self._pool.close())
+
+    def look(self):
+        self.view = self._runner.run(self._pool.observe(self.interest))
+        self.cut_short += self.view.cut_short
+        self.jobs = {self.view.submissions[job.id].owner: job for job in self.view.jobs}
+        return self.view
+
+    def steer(self, cycle_s=1):
+        routes = tuple(
+            Route(job_class=job.id, reason="by hand", **self.routes[owner])
+            for job in self.view.jobs
+            if (owner := self.view.submissions[job.id].owner) in self.routes
+        )
+        self.problems += self._runner.run(
+            self._pool.steer(Steer(routes, tuple(self.drains), (), tuple(self.orders), cycle_s))
+        )
+
+    def until(self, condition, what, timeout_s=90):
+        return wait_for(lambda: (self.look(), self.steer(), condition())[-1], what, timeout_s)
+
+    def obstacles(self, cluster):
+        return self._runner.run(self._pool.inspect(None, cluster, 0))[0].obstacles
+
+    def read(self, job, *expressions):
+        """Of a job that is in the queue or has left it."""
+        for tool in ("condor_q", "condor_history"):
+            if found := self.lab.run(tool, str(job), "-af:t", *expressions).splitlines():
+                return found[0].split("\t")
+        return []

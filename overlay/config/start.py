@@ -9,17 +9,61 @@ def _positive(name: str) -> str:
 
 _MAX, _ALLOWED = "TARGET.MaxRuntime", "TARGET.AllowedExecuteDuration"
 
-# A route without an expiry was set by the job's owner, and stays.
-ROUTE_HOLDS = "((TARGET.OverlayRouteExpires < time()) =!= true)"
-ROUTED_RUNTIME = f"ifThenElse({ROUTE_HOLDS} && {_positive('OverlayRuntime')}, TARGET.OverlayRuntime, undefined)"
 DECLARED_RUNTIME = (
     f"ifThenElse({_positive('MaxRuntime')} && ({_ALLOWED} > 0 && {_ALLOWED} < {_MAX}) =!= true, {_MAX},"
     f" ifThenElse({_positive('AllowedExecuteDuration')}, {_ALLOWED}, undefined))"
 )
-HAS_TIME = f"(time() + ({ROUTED_RUNTIME} ?: ({DECLARED_RUNTIME} ?: MY.OverlayDefaultRuntime)) <= MY.OverlayEndsAt)"
+_ROUTE, _SHAPE = "TARGET.OverlayRoute", 'strcat(MY.OverlaySite, "/", MY.OverlayShape)'
+
+
+def _set_by_owner(name: str) -> str:
+    """Ours repeats what OverlayRoute says. With an expiry and no OverlayRoute, an earlier release wrote it."""
+    holds = f"(!isUndefined({_ROUTE}) || (TARGET.OverlayRouteExpires < time()) =!= true)"
+    return f"TARGET.Overlay{name} =!= {_ROUTE}.{name} && {holds}"
+
+
+def _allows(names: str, name: str) -> str:
+    return f'({names} =?= "" || stringListMember({name}, {names}) =?= true)'
+
+
+_OWNERS_RUNTIME = f"({_positive('OverlayRuntime')} && {_set_by_owner('Runtime')})"
+_OWNERS_SITES = f"(isString(TARGET.OverlaySites) && {_set_by_owner('Sites')})"
+OWNER_ALLOWS_SITE = f"(!{_OWNERS_SITES} || stringListIMember(MY.OverlaySite, TARGET.OverlaySites))"
+_IS_ROUTED = f"((TARGET.OverlayRouteExpires >= time() && {_ROUTE}.Starts == (TARGET.NumJobStarts ?: 0)) =?= true)"
+_UNROUTED_RUNTIME = (
+    f"max({{ifThenElse({_OWNERS_RUNTIME}, TARGET.OverlayRuntime, {DECLARED_RUNTIME} ?: MY.OverlayDefaultRuntime),"
+    f" ifThenElse({_positive('OverlayFallbackRuntime')}, TARGET.OverlayFallbackRuntime, 0)}})"
+)
+# Attributes of the slot, so that START names each instead of repeating it.
+TERMS = {
+    "OverlayJobHasRoute": f"{_IS_ROUTED} && {_ROUTE}.By =?= MY.OverlayInstance",
+    "OverlayJobRuntime": (
+        f"ifThenElse(MY.OverlayJobHasRoute && !{_OWNERS_RUNTIME},"
+        f" {_ROUTE}.Runtimes[{_SHAPE}] ?: {_ROUTE}.Runtime, {_UNROUTED_RUNTIME})"
+    ),
+    "OverlayJobMayFill": f"stringListMember({_SHAPE}, {_ROUTE}.Fills) =?= true",
+}
+# The slot's attributes that follow its order. drones/orders.sh sets each.
+WITHOUT_ORDERS = {
+    "OverlayRoutedOnly": False,
+    "OverlayUnsteered": False,
+    "OverlayGapSince": 0,
+    "OverlayGapEndsAt": 0,
+    "OverlayGapCores": 0,
+}
+HAS_TIME = "(time() + MY.OverlayJobRuntime <= MY.OverlayEndsAt)"
 IS_ROUTED_HERE = (
-    f"ifThenElse({ROUTE_HOLDS} && isString(TARGET.OverlaySites),"
-    " stringListIMember(MY.OverlaySite, TARGET.OverlaySites), true)"
+    f"(!MY.OverlayJobHasRoute || MY.OverlayUnsteered || ({_allows(f'{_ROUTE}.Sites', 'MY.OverlaySite')}"
+    f" && {_allows(f'{_ROUTE}.Drones', 'MY.OverlayDrone')}))"
+)
+IS_EXPECTED = f"(!MY.OverlayRoutedOnly || {_IS_ROUTED} || {_OWNERS_RUNTIME} || {_OWNERS_SITES})"
+# drones/gap.conf evicts what the middle part lets in.
+HAS_ROOM = (
+    "ifThenElse(MY.OverlayGapEndsAt > 0"
+    " && (MY.OverlayGapCores > 0 && TARGET.RequestCpus >= MY.OverlayGapCores) =!= true,"
+    " MY.OverlayJobHasRoute && MY.OverlayJobMayFill && time() > MY.OverlayGapSince"
+    " && time() + MY.OverlayJobRuntime <= MY.OverlayGapEndsAt,"
+    " MY.OverlayDraining =!= true)"
 )
 # A schedd reuses a slot for any job that fits, so a one-core job would hold the eight cores of the job before it.
 FILLS_ITS_SLOT = (
@@ -37,4 +81,5 @@ def in_groups(groups: Sequence[str]) -> str:
 
 
 def start_expression(groups: Sequence[str]) -> str:
-    return f"MY.OverlayDraining =!= true && {in_groups(groups)} && {IS_ROUTED_HERE} && {HAS_TIME} && {FILLS_ITS_SLOT}"
+    parts = HAS_ROOM, in_groups(groups), OWNER_ALLOWS_SITE, IS_EXPECTED, IS_ROUTED_HERE, HAS_TIME, FILLS_ITS_SLOT
+    return " && ".join(parts)

@@ -37,7 +37,7 @@ def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
     elif ad["JobStatus"] == IDLE:
         job_class = next((job for job, q, ids in watcher.members.values() if q is queue and job_id in ids), None)
         if job_class:
-            obstacles = watcher.matcher.obstacles(queue.waiting[job_id].profile, job_class)
+            obstacles = watcher.matcher.obstacles(queue.waiting[job_id], job_class)
         elif cause := queue.unreadable.get(job_id):
             note = one_line(f"its attributes cannot be read, so it starts no drone: {cause}")
         else:

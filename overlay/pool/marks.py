@@ -31,12 +31,12 @@ class WrittenRoute(NamedTuple):
     @property
     def source(self) -> str:
         times = "; ".join(f"'{quote(shape)[1:-1]}' = {time_s}" for shape, time_s in self.runtimes_s)
-        lists = {"Sites": self.sites, "Drones": self.drones, "Fills": self.fills}
-        optional = {"Runtimes": times and f"[{times}]", "Needed": self.needed_s}
-        optional |= {name: text and quote(text) for name, text in lists.items()}
-        fields = {"By": quote(self.by), "Starts": self.starts, "Tries": self.tries, "Runtime": self.runtime_s}
-        fields |= {name: value for name, value in optional.items() if value}
-        return f"[{'; '.join(f'{name} = {value}' for name, value in fields.items())}]"
+        # All are always there: a name that a nested ad lacks is looked up in the job's.
+        return (
+            f"[By = {quote(self.by)}; Starts = {self.starts}; Tries = {self.tries}; Runtime = {self.runtime_s};"
+            f" Runtimes = [{times}]; Sites = {quote(self.sites)}; Drones = {quote(self.drones)};"
+            f" Fills = {quote(self.fills)}; Needed = {self.needed_s}]"
+        )
 
 
 class Marks(NamedTuple):
@@ -55,7 +55,7 @@ class Marks(NamedTuple):
 
     @property
     def has_owners_sites(self) -> bool:
-        return self.sites is not None and not (self.route and self.route.sites and self.sites == self.route.sites)
+        return self.sites is not None and not (self.route and self.sites == self.route.sites)
 
     @property
     def is_owners(self) -> bool:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from classad2 import ClassAd, ExprTree
 
-from overlay.config.start import IS_ROUTED_HERE, in_groups
+from overlay.config.start import OWNER_ALLOWS_SITE, in_groups
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.resources import Resources
 from overlay.model.wording import one_line, span
@@ -21,6 +21,7 @@ from overlay.predict.runtime import needed_runtime
 REMEMBER_S = 60
 # condor_submit adds these to Requirements. They are reported as amounts instead.
 SIZE_CLAUSE = re.compile(r"TARGET\.(Cpus|Memory|Disk|GPUs) >= Request\1", re.IGNORECASE)
+BASES = {"declared": "as it declares", "assumed": "by default", "restarted": "as it was cut short before"}
 
 
 class Fit(NamedTuple):
@@ -66,18 +67,34 @@ class Matcher:
             longest_s=fit.longest_s,
         )
 
+    def fallback_s(self, job: Waiting, job_class: JobClass) -> int:
+        """The least that a drone must have left for a job that has no route of ours. A new one of some shape has it."""
+        longest_s = self.fit(job.profile).longest_s
+        # A job with its owner's route never gets the longer time as ours.
+        needed_s = job_class.runtime_s if job.marks.is_owners and job_class.basis == "restarted" else 0
+        return min(max(job.least_s, round(needed_s)), longest_s - min(longest_s // 10, 600))
+
     def kinds(self, profile: Profile, slots: dict[str, ClassAd]) -> tuple[str, ...]:
         fit = self.fit(profile)
         for kind in slots.keys() - fit.kinds.keys():
             fit.kinds[kind] = fit.need is not None and bool(ads.matches(profile.ad, slots[kind]))
         return tuple(kind for kind in slots if fit.kinds[kind])
 
-    def obstacles(self, profile: Profile, job: JobClass) -> dict[str, tuple[str, ...]]:
+    def obstacles(self, waiting: Waiting, job: JobClass) -> dict[str, tuple[str, ...]]:
         """By shape key: each of the job's demands that a new drone would fail."""
-        return {key: tuple(self._obstacles(profile.ad, job, key)) for key in self._ads}
+        return {key: tuple(self._obstacles(waiting, job, key)) for key in self._ads}
 
-    def _obstacles(self, ad: ClassAd, job: JobClass, key: str) -> Iterator[str]:
-        offer, slot = self.interest.offers[key], self._ads[key]
+    def _time_on(self, waiting: Waiting, job: JobClass, key: str) -> tuple[float, str]:
+        route = waiting.marks.route
+        live = route and route.starts == waiting.starts and waiting.marks.holds(time.time()) and job.routable
+        if route and live and route.time_on(key) != job.runtime_s:
+            return route.time_on(key), "by its route"
+        if not live and waiting.marks.fallback_s > job.runtime_s:
+            return waiting.marks.fallback_s, BASES["restarted"]
+        return job.runtime_s, BASES[job.basis]
+
+    def _obstacles(self, waiting: Waiting, job: JobClass, key: str) -> Iterator[str]:
+        ad, offer, slot = waiting.profile.ad, self.interest.offers[key], self._ads[key]
         if (need := requested(ad, slot)) is None:
             yield "requests: one of request_cpus, request_memory, request_disk and request_gpus is not a number"
         else:
@@ -90,15 +107,15 @@ class Matcher:
             ):
                 if asked > has:
                     yield f"{what}: it asks for {asked}{unit}, and the shape has {has}{unit}"
-        if job.runtime_s > offer.shape.usable_s:
-            basis = {"declared": "as it declares", "assumed": "by default", "restarted": "as it was cut short before"}
+        needs_s, basis = self._time_on(waiting, job, key)
+        if needs_s > offer.shape.usable_s:
             yield (
-                f"run time: it needs {span(job.runtime_s)} ({basis[job.basis]}), and a walltime of"
+                f"run time: it needs {span(needs_s)} ({basis}), and a walltime of"
                 f" {span(offer.shape.walltime_s)} leaves {span(offer.shape.usable_s)} for jobs"
             )
         if not _holds(in_groups(offer.groups), slot, ad):
             yield f"group: the site is kept for {', '.join(offer.groups)}"
-        if not _holds(IS_ROUTED_HERE, slot, ad):
+        if not _holds(OWNER_ALLOWS_SITE, slot, ad):
             yield "route: its OverlaySites leaves this site out"
         if ads.matches(ad, slot) is None:
             yield "Requirements: they cannot be evaluated, as when they are circular or nested too deeply"
@@ -120,7 +137,7 @@ def _offer_ad(offer: Offer) -> ClassAd:
     gpu = {key[5:]: value for key, value in offer.attributes.items() if key.lower().startswith("gpus_")}
     ad["AvailableGPUs"] = [ClassAd(gpu) for _ in range(min(size.gpus, 64))]
     ad["OverlayEndsAt"] = ExprTree(f"time() + {offer.shape.usable_s}")
-    ad["Requirements"] = ExprTree(f"{in_groups(offer.groups)} && {IS_ROUTED_HERE}")
+    ad["Requirements"] = ExprTree(f"{in_groups(offer.groups)} && {OWNER_ALLOWS_SITE}")
     return ad
 
 

@@ -31,7 +31,7 @@ PERSONAL = (
 )
 # Likewise, unless a slot's START reads them.
 COMMAND = ("AcctGroupUser", "Cmd", "Arguments", "Args")
-DESCRIPTIVE = (*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate")
+DESCRIPTIVE = (*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate", "JobLastStartDate")
 _APART = [(name, name.lower()) for name in (*PERSONAL, *DESCRIPTIVE)]
 _COUNTS = ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", "NumShadowStarts", "JobCurrentStartDate")
 FORBIDDING = ("false", "0", "0.0", "no", "n", "off", "never")
@@ -81,6 +81,11 @@ class Running(NamedTuple):
     run: JobRun
 
 
+class Outrun(NamedTuple):
+    allowed_s: int
+    guessed: bool
+
+
 JobId = tuple[int, int]
 
 
@@ -91,6 +96,8 @@ class Queue:
         self.waiting: dict[JobId, Waiting] = {}
         self.running: dict[JobId, Running] = {}
         self.unreadable: dict[JobId, str] = {}  # idle jobs, with the cause
+        # Jobs that outlasted their route and ran again before we saw them wait. They are yet to be told.
+        self.restarted: dict[JobId, Outrun] = {}
         self.refused_at: float | None = None  # when it last refused an edit, unless it has taken one since
         self.error: str | None = None
         self.failures = 0  # in a row
@@ -107,6 +114,9 @@ class Queue:
     @property
     def schedd(self) -> htcondor2.Schedd:
         return htcondor2.Schedd(self.location)
+
+    def rescan(self) -> None:
+        self._next_scan_at = 0
 
     def take_cut_short(self) -> list[JobRun]:
         taken, self._cut_short = self._cut_short, []
@@ -156,7 +166,23 @@ class Queue:
             if not ((known := ran.get(job)) and known.slot == slot and known.run.started_at == started_at):
                 run = self._run(ads.text(ad, "GlobalJobId"), submission_of(ad), slot, started_at)
                 known = Running(slot, requested(ad, None) or Resources(1), run)
+                if outrun := self._outrun_before(ad, run):
+                    self.restarted[job] = outrun
             self.running[job] = known
+
+    def _outrun_before(self, ad: ClassAd, run: JobRun) -> Outrun | None:
+        ran_s, starts, tries, started_at = (
+            ads.as_count(ads.value(ad, name)) for name in (*_COUNTS[1:-1], "JobLastStartDate")
+        )
+        if tries < 2 or ads.source(ad, "SuccessCheckpointExitCode"):
+            return None
+        values = {name: ads.value(ad, name) for name in marks.ATTRIBUTES}
+        written = marks.marks_of(values, ads.source(ad, "OverlayRoute"))
+        before = self._run(run.job, run.submission, ads.text(ad, "LastRemoteHost"), started_at)
+        before = replace(before, ended_at=started_at + ran_s)
+        allowed_s = marks.outrun_s(written, before, starts=starts - 1, tries=tries - 1)
+        guessed = _may_guess(ads.value(ad, "OverlayGuess")) and allowed_s != run.submission.declared_s
+        return Outrun(allowed_s, guessed) if 2 * allowed_s > written.least_s else None
 
     def _waiting(self, job: JobId, ad: ClassAd) -> Waiting:
         present = set(map(str.lower, ad.keys()))
@@ -192,7 +218,7 @@ class Queue:
             outrun_s = marks.outrun_s(written, run, starts=starts, tries=tries)
         if profile.resumes:
             ran_s = outrun_s = 0
-        may_guess = str(values.get("OverlayGuess")).strip().lower() not in FORBIDDING
+        may_guess = _may_guess(values.get("OverlayGuess"))
         return Waiting(profile, since or time.time(), submission, may_guess, ran_s, starts, tries, written, outrun_s)
 
     def _run(self, job: str, submission: Submission, slot: str, started_at: float) -> JobRun:
@@ -203,6 +229,10 @@ class Queue:
         if key not in self._profiles:
             self._profiles[key] = Profile(ad)
         return self._profiles[key]
+
+
+def _may_guess(said: object) -> bool:
+    return str(said).strip().lower() not in FORBIDDING
 
 
 def requested(job: ClassAd, slot: ClassAd | None) -> Resources | None:

@@ -11,7 +11,8 @@ from classad2 import ClassAd
 from overlay.model.wording import one_line
 from overlay.pool import ads
 from overlay.pool.messages import Right
-from overlay.pool.steering import CANNOT_DRAIN, CANNOT_EDIT, CANNOT_WITHDRAW, post_orders, posted_orders
+from overlay.pool.orders import order_ad, posted_orders
+from overlay.pool.steering import CANNOT_EDIT, CANNOT_ORDER, CANNOT_WITHDRAW
 from overlay.pool.watcher import Watcher
 
 
@@ -22,7 +23,7 @@ def overlay_rights(watcher: Watcher) -> Iterator[Right]:
     yield (read := _try("READ on the collector", unseen, lambda: schedds.extend(_schedds(collector))))
     if read.problem:
         return
-    yield _try("DAEMON on the collector, for drain orders", CANNOT_DRAIN, lambda: _order(collector))
+    yield _try("DAEMON on the collector, for drain orders and gaps", CANNOT_ORDER, lambda: _order(collector))
     yield _ping(
         "ADVERTISE_STARTD on the collector, for dead drones", CANNOT_WITHDRAW, watcher.address, "ADVERTISE_STARTD"
     )
@@ -67,9 +68,9 @@ def _be_superuser(ad: ClassAd) -> None:
 
 def _order(collector: htcondor2.Collector) -> None:
     """An update has no reply, so it is read back. No drone has this name."""
-    post_orders(collector, [name := f"check-{os.urandom(5).hex()}"], lifetime_s=10)
+    collector.advertise([order_ad(name := f"check-{os.urandom(5).hex()}", {}, lifetime_s=10)])
     deadline = time.monotonic() + 3
-    while name not in posted_orders(collector):
+    while not posted_orders(collector, f'Name == "{name}"'):
         if time.monotonic() > deadline:
             raise PermissionError("the collector dropped a test order")
         time.sleep(0.1)

@@ -6,6 +6,7 @@ from collections.abc import Set
 import htcondor2
 from classad2 import ClassAd, ExprTree
 
+from overlay.config.start import WITHOUT_ORDERS
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.snapshot import ForeignSlot
 from overlay.pool import ads
@@ -26,12 +27,15 @@ PROJECTION = (*AMOUNTS, *BOOKKEEPING, "Start", "State", "Activity", "Partitionab
 class Slots:
     """One reading. Slots that no job could tell apart share a kind, and are matched once."""
 
-    def __init__(self, collector: htcondor2.Collector, interest: Interest, asked_by_jobs: Set[str]) -> None:
+    def __init__(
+        self, collector: htcondor2.Collector, interest: Interest, asked_by_jobs: Set[str], drained: Set[str]
+    ) -> None:
         self.drones: dict[str, DroneSlot] = {}
         self.busy: dict[str, Resources] = {}  # by slot name
         self.foreign: list[ForeignSlot] = []
         self.kinds: dict[str, ClassAd] = {}
         self._asked = asked_by_jobs
+        self._drained = drained
         ours = f'substr(OverlayDrone, 0, {len(interest.instance) + 1}) =?= "{interest.instance}."'
         free = 'State == "Unclaimed" && Cpus > 0 && Offline =!= true && Absent =!= true'
         projection = sorted({*map(str.lower, (*PROJECTION, *interest.facts)), *asked_by_jobs})
@@ -59,6 +63,13 @@ class Slots:
         facts = {name: ads.value(ad, name) for name in interest.facts}
         # The planner compares run times with each drone's own end, which would otherwise make every drone a kind.
         ad["OverlayEndsAt"] = ads.LARGEST
+        # So would its orders, which the planner knows, and its name, by which only our routes ask for it.
+        if ads.source(ad, "OverlayGapEndsAt"):
+            ad.update(WITHOUT_ORDERS)
+            if drone in self._drained:
+                ad["OverlayDraining"] = False
+            if "overlaydrone" not in self._asked:
+                ad["OverlayDrone"] = "a-drone"
         kind = self._kind(ad)
         self.drones[drone] = DroneSlot(
             kind=kind, size=size, ends_at=ends_at, heard_at=heard_at, worked=worked, facts=facts

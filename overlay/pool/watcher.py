@@ -24,7 +24,13 @@ class Watcher:
         self.queues: dict[str, Queue] = {}
         self.matcher = Matcher(Interest(instance="", offers={}, default_runtime_s=0))
         self.members: dict[str, tuple[JobClass, Queue, list[JobId]]] = {}  # by class, as last observed
+        self.drones = 0  # as last observed
+        self.drained: frozenset[str] = frozenset()  # by our last orders
         self._asked_by_jobs: set[str] = set()
+
+    @property
+    def instance(self) -> str:
+        return self.matcher.interest.instance
 
     @property
     def collector(self) -> htcondor2.Collector:
@@ -40,7 +46,7 @@ class Watcher:
         retried = sorted(failed, key=lambda queue: queue.next_try_at)[:1]
         # Slots come before jobs, so that a job which starts in between is not seen as both busy there and waiting.
         for _ in range(2):
-            slots = Slots(self.collector, interest, asked := self._asked_by_jobs)
+            slots = Slots(self.collector, interest, asked := self._asked_by_jobs, self.drained)
             asked_by_slots = slots.asked_of_jobs()
             # One that hangs costs 20 s, which the bindings do not let us shorten. Those that last answered go first.
             healthy = sorted(
@@ -57,6 +63,7 @@ class Watcher:
             if self._asked_by_jobs <= asked:
                 break
         self.members = {job.id: (job, q, ids) for q in self.queues.values() for job, ids in self._classes(q, slots)}
+        self.drones = len(slots.drones)
         silent = {name: queue.error for name, queue in self.queues.items() if queue.error}
         stale = None
         if len(silent) == len(self.queues):
@@ -120,7 +127,7 @@ class Watcher:
     def _is_ours(self, job: Waiting, now: float) -> bool:
         """To route: neither its owner nor another instance has done so."""
         route = job.marks.route
-        taken = route is not None and route.by != self.matcher.interest.instance and job.marks.holds(now)
+        taken = route is not None and route.by != self.instance and job.marks.holds(now)
         return not (taken or job.marks.is_owners)
 
     def _unreadable(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The shell script that is a drone: its settings, token and HTCondor configuration, and then drones/launcher.sh."""
+"""The shell script that is a drone: its settings, token and HTCondor configuration, and then drones/*.sh."""
 
 import shlex
 from functools import cache
@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from overlay.config.design import Design
-from overlay.config.start import start_expression
+from overlay.config.start import TERMS, WITHOUT_ORDERS, start_expression
 from overlay.config.token import read_tokens
 from overlay.sites.backend import Refused
 
@@ -19,6 +19,7 @@ def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime
     tarball = design.condor_tarball
     words = {
         "name": name,
+        "drone_cores": design.shape.size.cores,
         "walltime": design.shape.walltime_s,
         "exit_margin": design.exit_margin_s,
         "idle_exit": idle_exit_s,
@@ -38,7 +39,7 @@ def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime
         "}",
         _printer("print_token", token),
         _printer("print_config", _condor_config(name, design, default_runtime_s)),
-        _shipped("launcher.sh"),
+        *map(_shipped, ("energy.sh", "orders.sh", "launcher.sh")),
     ]
     return "\n".join(lines)
 
@@ -57,11 +58,13 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     attributes = {key: _literal(value) for key, value in design.advertised.items()} | {
         "OverlayDrone": _literal(name),
         "TardisDroneUuid": _literal(name),
+        "OverlayInstance": _literal(name.partition(".")[0]),
         "OverlaySite": _literal(shape.site),
         "OverlayShape": _literal(shape.name),
         "OverlayEndsAt": "$(OVERLAY_ENDS_AT)",
         "OverlayDefaultRuntime": str(default_runtime_s),
-        "OverlayDraining": "false",
+        **{key: f"$(ORDER_{key})" for key in ("OverlayDraining", *WITHOUT_ORDERS)},
+        **TERMS,
         "ClassAdLifetime": "3 * $(UPDATE_INTERVAL)",
     }
     settings = {
@@ -81,7 +84,7 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     if "NETWORK_INTERFACE" in map(str.upper, design.condor_config):
         settings["BIND_ALL_INTERFACES"] = "false"
     lines = [f"{key} = {value}" for key, value in (*settings.items(), *design.condor_config.items())]
-    return "\n".join([_shipped("startd.conf"), *lines])
+    return "\n".join([_shipped("startd.conf"), *lines, _shipped("gap.conf")])
 
 
 def _literal(value: Any) -> str:

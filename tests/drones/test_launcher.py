@@ -18,14 +18,14 @@ NAME = "lab.hpc.node.0123456789"
 
 
 class Drone:
-    def __init__(self, overlay, *sbatch, **settings):
+    def __init__(self, overlay, *sbatch, name=NAME, **settings):
         self.lab = lab = overlay.lab
         self.scratch = lab.work_dir / "scratch"
         lab.run("mkdir", "-p", self.scratch)
         drone = overlay.config["drone"] | {"scratch_dir": str(self.scratch)} | settings
         overlay.config["drone"] = {key: value for key, value in drone.items() if value is not None}
-        design = load_setup(overlay.save()).designs["hpc/node"]
-        script = drone_script(NAME, design, idle_exit_s=design.shape.idle_exit_s, default_runtime_s=10)
+        design = load_setup(overlay.save()).designs["/".join(name.split(".")[1:3])]
+        script = drone_script(name, design, idle_exit_s=design.shape.idle_exit_s, default_runtime_s=10)
         self.job = lab.run("sbatch", "--parsable", "-c4", "--output=drone-%j.log", *sbatch, input=script).strip()
 
     def slot(self, *attributes):
@@ -37,7 +37,12 @@ class Drone:
         wait_for(lambda: not self.lab.run("squeue", "-h", "-j", self.job), "the drone to end", 150)
         assert list(self.scratch.iterdir()) == []
         state = self.lab.run("squeue", "-h", "-t", "all", "-j", self.job, "-o", "%T").strip()
-        return state, (self.lab.work_dir / f"drone-{self.job}.log").read_text()
+        return state, self.log
+
+    @property
+    def log(self):
+        file = self.lab.work_dir / f"drone-{self.job}.log"
+        return file.read_text() if file.exists() else ""
 
 
 def tarball(overlay):
@@ -122,7 +127,9 @@ def path_without_condor(lab):
     return folder
 
 
-@pytest.mark.parametrize("setting", ["", "unset SLURM_JOB_END_TIME"], ids=["from the environment", "from squeue"])
+@pytest.mark.parametrize(
+    "setting", ["unset SLURM_JOB_ID", "unset SLURM_JOB_END_TIME"], ids=["from the environment", "from squeue"]
+)
 def test_the_end_comes_from_the_walltime_that_was_granted(overlay, monkeypatch, setting):
     run = overlay.lab.run
     monkeypatch.setattr(
