@@ -123,7 +123,7 @@ class Learner:
         for name in self._told - troubles.keys():
             self._warn(f"history of {name}", None)
         for name in troubles.keys() - self._told:
-            cure = "Nothing is learnt from its jobs. See its HISTORY and HISTORY_HELPER_MAX_CONCURRENCY"
+            cure = "Nothing is learnt from its jobs. Check its HISTORY file, and HISTORY_HELPER_MAX_CONCURRENCY"
             self._warn(f"history of {name}", f"cannot read the history of {name}: {troubles[name].rstrip('.')}. {cure}")
         self._told = set(troubles)
 

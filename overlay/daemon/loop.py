@@ -1,6 +1,7 @@
 """The daemon: observe, plan, act."""
 
 import asyncio
+import gc
 import logging
 import secrets
 import signal
@@ -74,6 +75,8 @@ class Daemon:
         try:
             async with self._tasks:
                 self._configure(self._setup)
+                # A full collection would otherwise walk through all that has been imported, and stall the loop.
+                gc.freeze()
                 log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
                 systemd.notify("READY=1")
                 self._tasks.create_task(self._learner.run())

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import suppress
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import msgspec
 
@@ -44,7 +44,9 @@ class Pool:
         self._token_dir = ""
 
     async def observe(self, interest: Interest) -> PoolView:
-        return await self._call(Observe(interest, self.config.timeout_s / 2), PoolView)
+        return await asyncio.to_thread(
+            _view, await self._call(Observe(interest, self.config.timeout_s / 2), msgspec.Raw)
+        )
 
     async def steer(self, request: Steer) -> list[str]:
         """Returns what could not be done."""
@@ -61,8 +63,8 @@ class Pool:
 
     async def history(self, request: ReadHistory) -> tuple[list[JobRun], str]:
         """The runs that have ended since the cursor, and the next cursor."""
-        found, decode = await self._call(request, History), msgspec.json.Decoder(JobRun).decode
-        return await asyncio.to_thread(lambda: [decode(run) for run in found.runs]), found.cursor
+        found = await self._call(request, History)
+        return await asyncio.to_thread(_runs, found.runs), found.cursor
 
     async def close(self) -> None:
         if worker := self._worker:
@@ -96,7 +98,7 @@ class Pool:
         failure, result = msgspec.json.decode(line, type=tuple[str | None, msgspec.Raw])
         if failure is not None:
             raise PoolError(f"{place}: {one_line(redact(failure))}")
-        return msgspec.json.decode(result, type=kind)
+        return cast(T, result) if kind is msgspec.Raw else msgspec.json.decode(result, type=kind)
 
     async def _start(self) -> asyncio.subprocess.Process:
         self._token_dir = tempfile.mkdtemp(prefix="overlay-token-")
@@ -119,3 +121,17 @@ class Pool:
             limit=2**30,
             start_new_session=True,
         )
+
+
+def _view(reply: msgspec.Raw) -> PoolView:
+    parts = msgspec.json.decode(reply, type=dict[str, msgspec.Raw])
+    running = _runs(msgspec.json.decode(parts.pop("running"), type=list[msgspec.Raw]))
+    return msgspec.structs.replace(
+        msgspec.json.decode(msgspec.json.encode(parts), type=PoolView), running=tuple(running)
+    )
+
+
+def _runs(encoded: list[msgspec.Raw]) -> list[JobRun]:
+    """One by one: the decoder holds the GIL, and the event loop needs its turns."""
+    decode = msgspec.json.Decoder(JobRun).decode
+    return [decode(run) for run in encoded]

@@ -1,13 +1,12 @@
 """The runs that have ended, from each schedd's history."""
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 import htcondor2
 import msgspec
-from classad2 import ClassAd, ExprTree
+from classad2 import ClassAd, ExprTree, quote
 from msgspec.structs import replace
 
 from overlay.model.history import JobRun
@@ -17,7 +16,7 @@ from overlay.pool.queue import RUNNING, UNIVERSES
 from overlay.pool.submissions import SUBMISSION_PROJECTION, shape_of, submission_of
 
 MOST_JOBS = 30_000
-MOST_MISSED = 1000
+MOST_MISSED = 200
 COMPLETED, HELD = 4, 5
 LONGEST_RUN_S = 366 * 86400
 CLOCK_SKEW_S = 86400
@@ -35,6 +34,7 @@ class Histories:
     def __init__(self, address: str) -> None:
         self._address = address
         self._locations: dict[str, ClassAd] = {}
+        self._left: set[str] = set()  # the schedds that have had a job to write into their history
 
     def schedds(self) -> list[str]:
         listed = htcondor2.Collector(self._address).locateAll(htcondor2.DaemonType.Schedd)
@@ -46,15 +46,16 @@ class Histories:
             raise LookupError("the collector does not list it")
         # It is looked up again after a failure: a schedd that restarts may listen elsewhere.
         schedd = htcondor2.Schedd(location := self._locations.pop(asked.schedd))
+        # The queue comes first, so that a job which is not there is in the history.
+        queued = _queued(schedd, asked)
         # A history is read from its end, across rotated files. If the cursor's job has left it, all of it is new.
         found = schedd.history(RAN, list(PROJECTION), match=MOST_JOBS, since=_since(asked.cursor))
         cursor = next(filter(None, map(_cursor, found)), asked.cursor or "")
-        if asked.cursor is None or asked.missed:
-            # Held jobs stay in the queue, as do completed ones whose output waits to be fetched.
-            clusters = {int(named[1]) for job in asked.missed[:MOST_MISSED] if (named := re.search(r"#(\d+)\.", job))}
-            among = f"member(ClusterId, {{{str(sorted(clusters))[1:-1]}}})" if asked.missed else "true"
-            stopped = f"{among} && (JobStatus == {COMPLETED} || JobStatus == {HELD}) && {RAN}"
-            found += schedd.query(stopped, list(PROJECTION), limit=MOST_JOBS)
+        if set(asked.missed[:MOST_MISSED]) - {ads.text(ad, "GlobalJobId") for ad in queued}:
+            self._left.add(asked.schedd)
+        if not cursor and asked.schedd in self._left:
+            raise LookupError("jobs have left its queue, and its history stays empty")
+        found += [ad for ad in queued if ads.number(ad, "JobStatus") in (COMPLETED, HELD)]
         self._locations[asked.schedd] = location
         runs: list[msgspec.Raw] = []
         while found:
@@ -107,6 +108,17 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
             cut = JobRun(job=last.job, submission=last.submission, started_at=before_at, finished=False)
             yield replace(cut, ended_at=before_at + before_s)
     yield last
+
+
+def _queued(schedd: htcondor2.Schedd, asked: ReadHistory) -> list[ClassAd]:
+    """Held jobs stay in the queue, as do completed ones whose output waits to be fetched."""
+    if asked.missed:
+        which = f"member(GlobalJobId, {{{', '.join(map(quote, asked.missed[:MOST_MISSED]))}}})"
+    elif asked.cursor is None:
+        which = f"JobStatus == {COMPLETED} || JobStatus == {HELD}"
+    else:
+        return []
+    return list(schedd.query(f"{RAN} && ({which})", list(PROJECTION), limit=MOST_JOBS))
 
 
 def _cursor(ad: ClassAd) -> str | None:

@@ -104,7 +104,7 @@ class ReadHistory(Struct, tag=True, kw_only=True):
 
 
 class History(Struct, frozen=True):
-    runs: list[Raw]  # each a JobRun: to decode tens of thousands at once would hold up the event loop
+    runs: list[Raw]  # each a JobRun
     cursor: str  # empty while the history is
 
 

@@ -105,12 +105,17 @@ def test_a_model_is_trained_with_or_without_the_daemon_and_rules_replace_a_damag
 
 
 def test_a_schedd_without_history_gives_one_warning_and_its_jobs_run(overlay):
-    restart_schedd(overlay.lab, "HISTORY =")
+    lab = overlay.lab
+    restart_schedd(lab, "HISTORY = /nonexistent/history")
+    with (lab.dir / "condor.conf").open("a") as file:
+        file.write("HISTORY_HELPER_MAX_CONCURRENCY = 0\n")
+    closed = lab.add_schedd("closed")
     overlay.start()
+    overlay.says(f"cannot read the history of {closed}")
     overlay.submit_gated()
     overlay.wait_for_starts(1)
-    overlay.says("cannot read the history of schedd@lab")
+    overlay.wait_for_surveys(3)
     overlay.open_gate()
-    overlay.wait_for_surveys(4)
-    assert overlay.log.count("WARNING") == 1
-    assert "HISTORY" in overlay.json("status")["warnings"][0]
+    overlay.says("its history stays empty")
+    assert overlay.log.count("WARNING") == 2
+    wait_for(lambda: len(overlay.json("status")["warnings"]) == 2, "`status` to show both")
