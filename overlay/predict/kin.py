@@ -51,7 +51,7 @@ class Kin:
         self.starts: list[float] = []  # of those that run, in order
         self.started_at = self.ended_at = NEVER
         self.seen_at = now
-        self.news = 0  # how many of its runs were unlike the one before
+        self.news = 0  # how many of its runs were unlike their recent siblings
         self.cpu_share: float | None = None
 
     def facts(self, now: float) -> bytes:
@@ -92,7 +92,7 @@ class Lineage:
         """While this stays the same, the facts have hardly changed."""
         starts = self.kin[SIBLINGS].starts
         minutes = int(now - starts[len(starts) // 2]) // 60 if starts else 0
-        return self.kin[OWNER].news, (len(starts) // 4).bit_length(), minutes.bit_length()
+        return self.kin[FAMILY].news, (len(starts) // 4).bit_length(), minutes.bit_length()
 
     def cpu_share(self) -> float:
         for kin in self.kin:
@@ -112,9 +112,9 @@ class Lineage:
     def learn(self, time_s: float, at: float, *, finished: bool, cpu_share: float | None) -> None:
         reached, last = self._bins(time_s, finished)
         signed_s = time_s if finished else -time_s
-        known = self.kin[SIBLINGS].past
-        if not known[SHARES - 1] or abs(signed_s - known[TIMES]) > 30 + 0.2 * time_s:
-            self.kin[OWNER].news += 1
+        recent_s, near_s = self.kin[SIBLINGS].past[TIMES:SHARES], 30 + 0.2 * time_s
+        if not recent_s[-1] or signed_s - min(recent_s) > near_s or max(recent_s) - signed_s > near_s:
+            self.kin[FAMILY].news += 1
         for kin in self.kin:
             past, memory = kin.past, kin.memory
             for n in reached:
