@@ -52,7 +52,7 @@ class Design(Struct, frozen=True, kw_only=True):
         return hashlib.sha256(f"Design(shape={shape}, {rest})".encode()).hexdigest()[:12]
 
     def lasting(self, walltime_s: int, least_walltime_s: int | None) -> "Design":
-        """For one drone, whose walltime was chosen from the shape's range."""
+        """For one drone, whose walltime may be shorter than its shape's."""
         usable_s = self.shape.usable_s - self.shape.walltime_s + walltime_s
         least_s = least_walltime_s if least_walltime_s and least_walltime_s < walltime_s else None
         shape = replace(self.shape, walltime_s=walltime_s, usable_s=usable_s, least_walltime_s=least_s)

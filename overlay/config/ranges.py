@@ -1,7 +1,9 @@
 """Turn the shapes as written, whose cores and walltime may be ranges, into the plain ones that all else sees."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from overlay.config.reader import Keys
@@ -17,6 +19,8 @@ from overlay.config.schema import (
     WrittenSite,
 )
 from overlay.model.wording import span
+
+T = TypeVar("T")
 
 
 def bounds(given: CoresRange | WalltimeRange | int) -> tuple[int, int]:
@@ -53,8 +57,12 @@ def range_problems(site: WrittenSite) -> Iterator[tuple[Keys, str]]:
 
 
 def expanded(written: WrittenConfig) -> Config:
-    sites = {name: SiteConfig(**asdict(site) | {"shapes": _shapes(site)}) for name, site in written.sites.items()}
-    return Config(**asdict(written) | {"sites": sites})
+    sites = {name: _recast(site, SiteConfig, shapes=_shapes(site)) for name, site in written.sites.items()}
+    return _recast(written, Config, sites=sites)
+
+
+def _recast(written: Struct, into: Callable[..., T], **changes: object) -> T:
+    return into(**asdict(written) | changes)
 
 
 def _shapes(site: WrittenSite) -> dict[str, ShapeConfig]:
@@ -68,11 +76,12 @@ def _shapes(site: WrittenSite) -> dict[str, ShapeConfig]:
 def _plain(shape: WrittenShape, cores: int) -> ShapeConfig:
     _, most_cores = bounds(shape.cores)
     least_s, most_s = bounds(shape.walltime_s)
-    own = {
-        "cores": cores,
-        "memory_mb": max(1, shape.memory_mb * cores // most_cores),
-        "disk_mb": shape.disk_mb and max(1, shape.disk_mb * cores // most_cores),
-        "walltime_s": most_s,
-        "least_walltime_s": least_s if least_s < most_s else None,
-    }
-    return ShapeConfig(**asdict(shape) | own)
+    return _recast(
+        shape,
+        ShapeConfig,
+        cores=cores,
+        memory_mb=max(1, shape.memory_mb * cores // most_cores),
+        disk_mb=shape.disk_mb and max(1, shape.disk_mb * cores // most_cores),
+        walltime_s=most_s,
+        least_walltime_s=least_s if least_s < most_s else None,
+    )

@@ -119,7 +119,7 @@ class Slurm:
         return {name: text for name, _, text in parts}
 
     async def measure_energy(self, remote_ids: Mapping[str, str]) -> Mapping[str, float]:
-        joules = {}
+        joules: dict[str, float] = {}
         owners = {remote_id: name for name, remote_id in remote_ids.items()}
         for cluster, numbers in _by_cluster(owners).items():
             ask = ["--noheader", "--parsable2", f"--format={SACCT_FORMAT}", f"--jobs={','.join(numbers)}"]
