@@ -25,7 +25,7 @@ from overlay.store.runs import Runs
 from overlay.store.store import Store
 from tests.builders import HOUR, NOW, a_drone, jobs
 
-ANN, BOB = Submission(owner="ann"), Submission(owner="bob")
+ANN = Submission(owner="ann")
 
 
 def a_run(n, submission=ANN, ran_s=100, started_at=NOW - HOUR, **rest):
@@ -108,15 +108,15 @@ async def test_a_model_file_is_missed_only_if_there_was_one(setup, fleet, cycle_
 
 
 def test_an_estimate_stands_until_its_family_changes_or_it_ages(setup):
-    predictions = Predictions(replayed(setup, None, [a_run(n, (ANN, BOB)[n % 2]) for n in range(10)]))
-    view = PoolView(submissions={"ann": ANN, "bob": BOB})
+    predictions = Predictions(replayed(setup, None, [a_run(n) for n in range(10)]))
+    view = PoolView(submissions={"ann": ANN, "new": Submission(owner="ann", executable="new")})
     first = predictions.forecast(setup, view, NOW).estimates
     predictions.ended([a_run(n, ran_s=900, started_at=NOW - 1000) for n in range(10, 30)])
     second = predictions.forecast(setup, view, NOW + 1).estimates
     assert second["ann"].expected_s > 2 * first["ann"].expected_s
-    assert second["bob"] is first["bob"]
+    assert second["new"] is first["new"]
     later = NOW + LASTS_CYCLES * setup.config.cycle_s
-    assert predictions.forecast(setup, view, later).estimates["bob"] is not first["bob"]
+    assert predictions.forecast(setup, view, later).estimates["new"].expected_s > first["new"].expected_s
 
 
 def test_a_schedd_is_asked_only_when_jobs_have_left_it():
