@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -108,15 +109,15 @@ async def test_a_model_file_is_missed_only_if_there_was_one(setup, fleet, cycle_
 
 
 def test_an_estimate_stands_until_its_family_changes_or_it_ages(setup):
-    predictions = Predictions(replayed(setup, None, [a_run(n) for n in range(10)]))
-    view = PoolView(submissions={"ann": ANN, "new": Submission(owner="ann", executable="new")})
+    predictor, other = replayed(setup, None, [a_run(n) for n in range(10)]), Submission(owner="bob")
+    predictor.estimates = asked = Mock(wraps=predictor.estimates)
+    predictions, view = Predictions(predictor), PoolView(submissions={"ann": ANN, "bob": other})
     first = predictions.forecast(setup, view, NOW).estimates
     predictions.ended([a_run(n, ran_s=900, started_at=NOW - 1000) for n in range(10, 30)])
-    second = predictions.forecast(setup, view, NOW + 1).estimates
-    assert second["ann"].expected_s > 2 * first["ann"].expected_s
-    assert second["new"] is first["new"]
-    later = NOW + LASTS_CYCLES * setup.config.cycle_s
-    assert predictions.forecast(setup, view, later).estimates["new"].expected_s > first["new"].expected_s
+    assert predictions.forecast(setup, view, NOW + 1).estimates["ann"].expected_s > 2 * first["ann"].expected_s
+    predictions.forecast(setup, view, NOW + 2)
+    predictions.forecast(setup, view, NOW + LASTS_CYCLES * setup.config.cycle_s)
+    assert [set(call.args[0]) for call in asked.call_args_list] == [{ANN, other}, {ANN}, {other}]
 
 
 def test_a_schedd_is_asked_only_when_jobs_have_left_it():
