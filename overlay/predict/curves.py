@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from overlay.predict.hazards import Steps
-from overlay.predict.kin import Floats
+from overlay.predict.kin import DECLARED, NEARLY, Floats
 from overlay.predict.models import RuntimeModel
 
 NEGLIGIBLE = 2e-5
@@ -22,11 +22,19 @@ class Curves:
             # Far beyond a declared time that holds there is nothing to correct.
             asked[:, 1:] &= (1 - steps.hazards[:, :-1]).cumprod(1) > NEGLIGIBLE
             log_odds[asked] += model.corrections(steps.features()[asked])
+        self._declared_s = steps.own[:, DECLARED]
         self.times_s = steps.edges_s
         self.chances = chances = np.ones(self.times_s.shape)
         chances[:, 1:] = (1 / (1 + np.exp(log_odds) * steps.real)).cumprod(1, np.float64)
         chances[:, -1] = 0
         chances[chances < NEGLIGIBLE] = 0
+
+    def marks_s(self, bound_chance: float) -> Floats:
+        """By job, the expected time and the bound."""
+        marks_s, declared_s = self.times_with(0.5, bound_chance), self._declared_s
+        # Many jobs run right up to their declared time, so a bound just short of that would miss them all.
+        np.maximum(marks_s[:, 1], declared_s, out=marks_s[:, 1], where=marks_s[:, 1] > NEARLY * declared_s)
+        return marks_s
 
     def times_with(self, *chances: float) -> Floats:
         """By job, the time that it outlasts with each of these chances."""

@@ -13,7 +13,6 @@ from overlay.predict.kin import Floats
 _GRID_S = np.array(k.GRID_S, np.float32)
 _MIDDLES_S = np.array([*k.MIDDLES_S, np.inf, np.inf], np.float32)
 _LOG_GRID = np.log([1, *k.GRID_S])
-_BIN_WIDTHS = np.array([*np.diff(_LOG_GRID), 1, 1], np.float32)
 # Before any history: half of all jobs take under 15 minutes, one in twenty over a day, and most keep to their word.
 _PRIOR_CHANCES = 1 / (1 + (np.array([0, *k.GRID_S]) / 900) ** 0.65)
 _PRIOR = np.array([*(1 - _PRIOR_CHANCES[1:] / _PRIOR_CHANCES[:-1]), 0.7, 0.8], np.float32)
@@ -73,10 +72,13 @@ class Steps:
         zones = (high_s[:, None] > walls_s[:, :, None]).sum(1)  # 1 is just before the declared time, and 2 just after
         at_wall = (zones == 1) | (zones == 2)
         bins = np.where(at_wall, zones + (k.BEFORE_DECLARED - 1), bins)
-        zone_widths = np.log(walls_s[:, 1:] / walls_s[:, :-1]) + 1e-6
-        of_bin = np.where(at_wall, np.where(zones == 1, zone_widths[:, :1], zone_widths[:, 1:]), _BIN_WIDTHS[bins])
-        self._binned = binned = binned[np.arange(jobs)[:, None], bins]
-        self._settled = settled = 1 - (1 - binned[:, :, 0]) ** np.minimum(widths / of_bin, 1)
+        self._binned = binned = binned[(by_job := np.arange(jobs)[:, None]), bins]
+        limits = np.empty((jobs, len(_LOG_GRID) + 3), np.float32)
+        limits[:, :-3], limits[:, -3:] = _LOG_GRID, np.log(np.maximum(walls_s, 1))
+        low, high = limits[by_job, bins + at_wall], limits[by_job, bins + at_wall + 1]
+        # A bin's ends are spread evenly over it, so a step's chance grows with the share of the bin that has passed.
+        ending, passed = binned[:, :, 0], np.maximum(logs[:, :-1] - low, 0)
+        self._settled = settled = np.minimum(ending * widths / np.maximum(high - low - ending * passed, 1e-6), 1)
 
         # The last few runs say where within a bin a job ends, and notice a change soonest.
         recent_s = np.empty((jobs, k.KIND + 1, 1, k.RECENT), np.float32)

@@ -137,7 +137,7 @@ class Lineage:
             past.insert(SHARES, signed_s / self.declared_s)
 
     def _bins(self, time_s: float, finished: bool) -> tuple[Sequence[int], int | None]:
-        """The bins that tell of this run, and the one that it ended in. A killed run tells of those it mostly passed."""
+        """The bins that tell of this run, and the one that it ended in. A killed run tells of those half passed."""
         declared_s = self.declared_s
         if not declared_s or time_s <= NEARLY * declared_s:
             if not finished:

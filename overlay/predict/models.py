@@ -14,7 +14,7 @@ from overlay.predict.kin import Floats
 from overlay.predict.trees import forest
 
 # Raise the number whenever a feature changes its meaning.
-HEADING = b"overlay models 3\n"
+HEADING = b"overlay models 4\n"
 ENERGY_FEATURES = kin.OWN_WIDTH + 4
 
 

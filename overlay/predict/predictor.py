@@ -123,6 +123,7 @@ class Predictor:
             self._calibration.watch(job, at + bound_s / self.speeds.get(shape, 1))
         if not shape:
             return
+        self._speeds.meet(shape)
         if siblings := self._siblings.get(submission):
             previous, siblings.latest = siblings.latest, running
             if at - previous.run.started_at < DAY_S / 2:
@@ -233,7 +234,7 @@ class Predictor:
         error_s = baseline_error_s = coverage = None
         if runs := list(islice(unseen, RUNS_TO_REPORT_ON)):
             facts, times_s = [run.facts for run in runs], np.array([self._time_s(run, run.wall_s) for run in runs])
-            expected_s, bounds_s = Curves(facts, runtime).times_with(0.5, self._calibration.chance).T
+            expected_s, bounds_s = Curves(facts, runtime).marks_s(self._calibration.chance).T
             error_s, coverage = float(np.abs(expected_s - times_s).mean()), float((times_s <= bounds_s).mean())
             baseline_error_s = float(np.abs(kin.last_two(facts) - times_s).mean())
         return Report(
@@ -295,15 +296,13 @@ class Predictor:
         facts = [view.facts for view in views]
         runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
         curves = Curves(facts, runtime)
-        marks_s = curves.times_with(0.5, self._calibration.chance)
+        marks_s = curves.marks_s(self._calibration.chance)
         joules: list[tuple[str, list[float]]] = []
         if energy:
             own, _ = kin.unpack(facts)
             joules = [(s, energy.joules(own, marks_s[:, 0], s, self.speeds.get(s, 1)).tolist()) for s in energy.watts]
-        rows = zip(
-            marks_s.tolist(), curves.times_s.tolist(), curves.chances.tolist(), curves.areas_s().tolist(), strict=True
-        )
-        for n, ((expected_s, bound_s), times_s, chances, areas_s) in enumerate(rows):
+        tables: list[Any] = [table.tolist() for table in (marks_s, curves.times_s, curves.chances, curves.areas_s())]
+        for n, ((expected_s, bound_s), times_s, chances, areas_s) in enumerate(zip(*tables, strict=True)):
             knots = chances.index(0) + 1
             views[n].estimate = Estimate(
                 expected_s=expected_s,

@@ -5,7 +5,7 @@ one after the other: those of one burst took equally long, whatever they ran on.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,8 +29,15 @@ class Speeds:
         self._hints = dict(hints)
         self.by_shape = dict(hints)
         self._comparisons: dict[tuple[str, str], deque[tuple[float, float]]] = {}
-        self._count = 0
-        self._solve_at = 3
+        self._solve_above: dict[str, int] = dict.fromkeys(hints, 0)  # comparisons, by shape
+        self._counts: Counter[str] = Counter()
+
+    def meet(self, shape: str) -> None:
+        """Until it has been compared, a shape is taken to be as fast as the rest of its site."""
+        if shape not in self._solve_above:
+            self._solve_above[shape] = 0
+            if self._comparisons:
+                self._solve()
 
     def compare(self, shapes: tuple[str, str], walls_s: tuple[float, float], spread: float) -> float:
         """`spread` is how much such siblings differed so far, in the logarithm. Returns it, brought up to date."""
@@ -40,9 +47,8 @@ class Speeds:
             variance = BEST_COMPARISON**2 + spread**2 + (OVERHEAD_S / min(walls_s)) ** 2
             key, faster = ((first, second), ratio) if first < second else ((second, first), -ratio)
             self._comparisons.setdefault(key, deque(maxlen=MOST_COMPARISONS)).append((faster, 1 / variance))
-            self._count += 1
-            if self._count >= self._solve_at:
-                self._solve_at = self._count + min(1 + self._count // 8, 1000)
+            self._counts.update(shapes)
+            if any(self._counts[shape] > self._solve_above[shape] for shape in shapes):
                 self._solve()
             ratio -= math.log(self.by_shape.get(first, 1) / self.by_shape.get(second, 1))
         return spread + 0.3 * (min(abs(ratio), 1.5) - spread)
@@ -53,14 +59,15 @@ class Speeds:
                 shape=shape,
                 speed=speed,
                 hint=self._hints.get(shape),
-                comparisons=sum(len(found) for pair, found in self._comparisons.items() if shape in pair),
+                comparisons=self._counts[shape],
             )
             for shape, speed in sorted(self.by_shape.items())
         ]
 
     def _solve(self) -> None:
         """The most likely logarithms of the speeds, if each shape is near its hint and strays with its site."""
-        shapes = sorted({*self._hints, *(shape for pair in self._comparisons for shape in pair)})
+        shapes = sorted(self._solve_above)
+        self._solve_above = {s: self._counts[s] + min(self._counts[s] // 8, 500) for s in shapes}
         sites = np.array([shape.partition("/")[0] for shape in shapes])
         hinted = np.array([shape in self._hints for shape in shapes])
         prior = np.log([self._hints.get(shape, 1) for shape in shapes])

@@ -73,10 +73,11 @@ def test_what_models_learn_from_is_read(read):
         (False, "big", None),
     ]
 
-    table = f"job,submit,runtime,cores,arguments,waited,killed,cpu_s,joules,machine\na,{MIDNIGHT},9,1,-n 4,2,TRUE,8,70,big\n"
+    table = "job,submit,runtime,cores,arguments,waited,killed,cpu_s,joules,machine\n"
+    table += f"a,{MIDNIGHT},9,1,-n 4,2,TRUE,8,70,big\n"
     plain = TraceJob(id="a", submit_s=0, runtime_s=9, cores=1, arguments="-n 4", waited_s=2)
     assert read(table).jobs == [replace(plain, killed=True, cpu_s=8, joules=70, machine="big")]
-    with pytest.raises(BadInput, match="2: killed: .*maybe.* Write 1 or 0"):
+    with pytest.raises(BadInput, match=r"2: killed: .*maybe.* Write 1 or 0"):
         read(table.replace("TRUE", "maybe"))
 
 
