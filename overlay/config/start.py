@@ -51,7 +51,12 @@ WITHOUT_ORDERS = {
     "OverlayGapEndsAt": 0,
     "OverlayGapCores": 0,
 }
-HAS_TIME = "(time() + MY.OverlayJobRuntime <= MY.OverlayEndsAt)"
+# A wrong guess must not cost a job more than GuessWithin.
+_RISKS_TOO_MUCH = (
+    f"MY.OverlayJobHasRoute && MY.OverlayEndsAt - time() > {_ROUTE}.GuessWithin[{_SHAPE}]"
+    f" && time() + {DECLARED_RUNTIME} > MY.OverlayEndsAt"
+)
+HAS_TIME = f"(time() + MY.OverlayJobRuntime <= MY.OverlayEndsAt && ({_RISKS_TOO_MUCH}) =!= true)"
 IS_ROUTED_HERE = (
     f"(!MY.OverlayJobHasRoute || MY.OverlayUnsteered || ({_allows(f'{_ROUTE}.Sites', 'MY.OverlaySite')}"
     f" && {_allows(f'{_ROUTE}.Drones', 'MY.OverlayDrone')}))"

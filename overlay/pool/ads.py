@@ -25,9 +25,12 @@ def plain(value: Any) -> bool | int | float | str | None:
 
 def value(ad: ClassAd, name: str) -> bool | int | float | str | None:
     try:
-        found = ad.get(name)
+        found = ad[name]
+        # This runs a dozen times for each job of a long queue, and most of those values are one of these.
+        if type(found) is str or (type(found) is int and abs(found) < LARGEST):
+            return found
         return plain(ad.eval(name) if isinstance(found, ExprTree) else found)
-    except UNREADABLE:
+    except (KeyError, *UNREADABLE):
         return None
 
 
@@ -43,7 +46,7 @@ def as_number(found: object) -> float | None:
 
 
 def as_count(found: object) -> int:
-    return max(0, int(as_number(found) or 0))
+    return max(0, found if type(found) is int else int(as_number(found) or 0)) if found else 0
 
 
 def number(ad: ClassAd, name: str) -> float | None:

@@ -20,6 +20,7 @@ class WrittenRoute(NamedTuple):
     tries: int  # its NumShadowStarts, which also counts a run that ended while its input was on the way
     runtime_s: int
     runtimes_s: tuple[tuple[str, int], ...] = ()
+    guess_within_s: tuple[tuple[str, int], ...] = ()
     sites: str = ""
     drones: str = ""
     fills: str = ""
@@ -30,12 +31,15 @@ class WrittenRoute(NamedTuple):
 
     @property
     def source(self) -> str:
-        times = "; ".join(f"'{quote(shape)[1:-1]}' = {time_s}" for shape, time_s in self.runtimes_s)
+        times, within = (
+            "; ".join(f"'{quote(shape)[1:-1]}' = {time_s}" for shape, time_s in by_shape)
+            for by_shape in (self.runtimes_s, self.guess_within_s)
+        )
         # All are always there: a name that a nested ad lacks is looked up in the job's.
         return (
             f"[By = {quote(self.by)}; Starts = {self.starts}; Tries = {self.tries}; Runtime = {self.runtime_s};"
-            f" Runtimes = [{times}]; Sites = {quote(self.sites)}; Drones = {quote(self.drones)};"
-            f" Fills = {quote(self.fills)}; Needed = {self.needed_s}]"
+            f" Runtimes = [{times}]; GuessWithin = [{within}]; Sites = {quote(self.sites)};"
+            f" Drones = {quote(self.drones)}; Fills = {quote(self.fills)}; Needed = {self.needed_s}]"
         )
 
 
@@ -109,14 +113,13 @@ def _route(source: str) -> WrittenRoute | None:
         return None
     try:
         ad = ClassAd(source)
-        times = ad.get("Runtimes")
-        times = times if isinstance(times, ClassAd) else ClassAd()
         return WrittenRoute(
             by=ads.text(ad, "By"),
             starts=ads.as_count(ads.value(ad, "Starts")),
             tries=ads.as_count(ads.value(ad, "Tries")),
             runtime_s=ads.as_count(ads.value(ad, "Runtime")),
-            runtimes_s=tuple(sorted((shape, ads.as_count(ads.value(times, shape))) for shape in times)),
+            runtimes_s=_by_shape(ad.get("Runtimes")),
+            guess_within_s=_by_shape(ad.get("GuessWithin")),
             sites=ads.text(ad, "Sites"),
             drones=ads.text(ad, "Drones"),
             fills=ads.text(ad, "Fills"),
@@ -124,3 +127,9 @@ def _route(source: str) -> WrittenRoute | None:
         )
     except ads.UNREADABLE:
         return None
+
+
+def _by_shape(times: object) -> tuple[tuple[str, int], ...]:
+    if not isinstance(times, ClassAd):
+        return ()
+    return tuple(sorted((shape, ads.as_count(ads.value(times, shape))) for shape in times))

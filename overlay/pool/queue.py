@@ -32,8 +32,9 @@ PERSONAL = (
 # Likewise, unless a slot's START reads them.
 COMMAND = ("AcctGroupUser", "Cmd", "Arguments", "Args")
 DESCRIPTIVE = (*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate", "JobLastStartDate")
-_APART = [(name, name.lower()) for name in (*PERSONAL, *DESCRIPTIVE)]
+_APART = {name.lower(): name for name in (*PERSONAL, *DESCRIPTIVE)}
 _COUNTS = ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", "NumShadowStarts", "JobCurrentStartDate")
+_MARKS, UNMARKED = frozenset(marks.ATTRIBUTES), Marks()
 FORBIDDING = ("false", "0", "0.0", "no", "n", "off", "never")
 # Removed and edited jobs show only in a full scan, which may take this share of the schedd's and our time.
 SCAN_SHARE = 0.05
@@ -185,14 +186,11 @@ class Queue:
         return Outrun(allowed_s, guessed) if 2 * allowed_s > written.least_s else None
 
     def _waiting(self, job: JobId, ad: ClassAd) -> Waiting:
-        present = set(map(str.lower, ad.keys()))
-        names = [name for name, lower in _APART if lower in present]
-        route_source = ads.source(ad, "OverlayRoute") if "overlayroute" in present else ""
+        names = [name for spelled in ad if (name := _APART.get(spelled.lower()))]
         values = {name: ads.value(ad, name) for name in names if name != "OverlayRoute"}
-        written = marks.marks_of(values, route_source)
+        written = UNMARKED if _MARKS.isdisjoint(names) else marks.marks_of(values, ads.source(ad, "OverlayRoute"))
         # Sites that an owner has named in text that is not UTF-8 have no value here, and still count.
-        odd_sites = written.sites is None and "overlaysites" in present and '"' in ads.source(ad, "OverlaySites")
-        if odd_sites:
+        if written.sites is None and "OverlaySites" in values and '"' in ads.source(ad, "OverlaySites"):
             written = written._replace(sites="")
         for name in names:
             if name not in self._asked and not (name == "OverlaySites" and written.has_owners_sites):

@@ -15,8 +15,8 @@ from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.selection import selecting
 
 # An edit costs a schedd a look at each of its jobs, and a write for each that it picks. These bound one batch.
-MOST_LOOKS = 1_000_000
-MOST_JOBS = 20_000
+MOST_LOOKS = 2_000_000
+MOST_JOBS = 50_000
 # The owner may have set a route since we last read the job.
 NOT_THE_OWNERS = (
     "(!isString(OverlaySites) || OverlaySites =?= OverlayRoute.Sites)"
@@ -51,6 +51,7 @@ def written(route: Route, instance: str, job_class: JobClass, job: Waiting) -> W
         tries=job.tries,
         runtime_s=route.runtime_s,
         runtimes_s=tuple(sorted(route.runtimes_s.items())),
+        guess_within_s=tuple(sorted(route.guess_within_s.items())),
         sites=",".join(sorted(route.sites)),
         drones=",".join(sorted(route.drones)),
         fills=",".join(sorted(route.fills)),
@@ -100,10 +101,10 @@ def try_an_edit(queue: Queue) -> bool:
     return False
 
 
-def _urgency(change: Change) -> tuple[bool, bool]:
-    """First what shares its edits with many classes, and then jobs that have no route."""
+def _urgency(change: Change) -> tuple[bool, bool, WrittenRoute | tuple[()]]:
+    """First what shares its edits with many classes, and then jobs that have no route. Equal routes go together."""
     marks = change.job.marks
-    return change.marks.route != marks.route, marks.holds(time.time())
+    return change.marks.route != marks.route, marks.holds(time.time()), change.marks.route or ()
 
 
 def _in_parts(changes: Iterable[Change]) -> Iterator[Change]:

@@ -101,14 +101,14 @@ class Watcher:
             key = job.profile.digest, *runtime, job.submission, job.may_guess, job.least_s, self._is_ours(job, now)
             classes.setdefault(key, []).extend(ids)
         kinds: dict[str, tuple[str, ...]] = {}
-        for key, ids in classes.items():
+        for alike_in, ids in classes.items():
             job = queue.waiting[ids[0]]
             profile, fit = job.profile, self.matcher.fit(job.profile)
             runtime_s, basis = self.matcher.runtime(job, fit, now)
             if profile.digest not in kinds:
                 kinds[profile.digest] = self.matcher.kinds(profile, slots.kinds)
             job_class = JobClass(
-                id=ads.digest(queue.name, key),
+                id=ads.digest(queue.name, alike_in),
                 count=len(ids),
                 need=fit.need or Resources(1),
                 runtime_s=runtime_s,

@@ -40,12 +40,14 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
         quick="+MaxRuntime = 9000",
         elsewhere='+Sites = "hpc"',
         withdrawn="",
+        risky="+MaxRuntime = 9000",
         hurt="+OverlayLeastRuntime = 600",
     )
     with Helm(overlay) as helm:
         helm.routes = {
             "named": {"runtime_s": 60, "sites": ("far", "hpc"), "drones": (A,)},
-            "quick": {"runtime_s": 9000, "runtimes_s": {"hpc/fast": 600}},
+            "quick": {"runtime_s": 9000, "runtimes_s": {"hpc/fast": 600}, "guess_within_s": {"hpc/fast": 3600}},
+            "risky": {"runtime_s": 600, "guess_within_s": {"hpc/fast": 900, "hpc/node": 900}},
             "elsewhere": {"runtime_s": 60, "sites": ("far",)},
             "withdrawn": {"runtime_s": 60},
         }
@@ -53,6 +55,7 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
         helm.until(lambda: helm.read(jobs["withdrawn"], "OverlayRuntime") == ["60"], "the routes")
         submissions = {owner: helm.view.submissions[job.id] for owner, job in helm.jobs.items()}
         assert [len(helm.obstacles(jobs["quick"])[key]) for key in ("hpc/node", "hpc/fast")] == [1, 0]
+        assert "as it declares" in helm.obstacles(jobs["risky"])["hpc/fast"][0]
         del helm.routes["withdrawn"]
         helm.steer()
         drones = [Drone(overlay, name=name, idle_exit="9s") for name in (A, B)]
@@ -85,6 +88,7 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
             "1",
             "true",
         ]
+        assert helm.read(jobs["risky"], "NumJobStarts") == ["0"]
         helm.look()
         helm.look()
         assert [(run.submission.owner, run.shape, run.finished) for run in helm.cut_short] == [
