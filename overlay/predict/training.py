@@ -22,7 +22,7 @@ RUNTIME_SETTINGS: dict[str, float | str] = {
     "objective": "binary:logistic",
     "base_score": 0.5,
     "max_depth": 5,
-    "eta": 0.18,
+    "eta": 0.15,
     "min_child_weight": 15,
     "lambda": 60,
     "max_bin": 32,
