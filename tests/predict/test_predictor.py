@@ -29,7 +29,9 @@ def test_nothing_is_estimated_without_history():
 
 
 def test_the_rules_follow_a_family_and_stay_wide_for_a_stranger():
-    known = knowing(runs_of(FIT, [5000] * 60, cpu_s=2500) + runs_of(replace(FIT, executable="quick"), [20] * 60, start=1))
+    known = knowing(
+        runs_of(FIT, [5000] * 60, cpu_s=2500) + runs_of(replace(FIT, executable="quick"), [20] * 60, start=1)
+    )
     fit, stranger = known.estimates([FIT, describe(owner="bo", executable="new")], LATER)
     assert (fit.source, fit.cpu_share, fit.joules) == ("rules", pytest.approx(0.5), ())
     assert 4500 < fit.expected_s < 5500

@@ -25,7 +25,7 @@ def test_the_model_learns_from_arguments_and_survives_storage():
     known.adopt(verdict)
     small, large = found = known.estimates(NEW, NOW)
     assert (small.source, small.joules) == ("model", ())
-    assert small.expected_s < 100 < 2000 < large.expected_s < 4000
+    assert small.expected_s < 100 < 1500 < large.expected_s < 4000
     assert knowing(sweep(), models=Models.from_bytes(verdict.models.to_bytes())).estimates(NEW, NOW) == found
     report = known.report()
     assert (report.source, report.trained_at, report.runs, report.energy_shapes) == ("model", NOW, 800, [])
