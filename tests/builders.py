@@ -5,7 +5,8 @@ from itertools import count
 from msgspec.structs import replace
 
 from overlay.model.drone import Drone, State
-from overlay.model.job import JobClass
+from overlay.model.estimate import Estimate
+from overlay.model.job import JobClass, RunningJob
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.site import Limits, Shape, Site
 from overlay.model.snapshot import PolicySettings, Snapshot
@@ -39,9 +40,22 @@ def jobs(count=1, cores=1, memory_mb=128, disk_mb=1, gpus=0, runtime_s=600, wait
     )
 
 
+def about(time_s, *, tail=None):
+    """An estimate within 20% of this time. `tail` is a longer time, with the chance that a job takes that instead."""
+    times_s, chances = [0, 0.8 * time_s, 1.2 * time_s], [1, 1, tail[1] if tail else 0]
+    if tail:
+        times_s, chances = [*times_s, tail[0], 1.01 * tail[0]], [*chances, tail[1], 0]
+    return Estimate.of_curve(times_s, chances, expected_s=time_s, bound_s=1.2 * time_s)
+
+
+def running(*jobs):
+    """Each as its cores and the time that it has to go."""
+    return tuple(RunningJob(cores, NOW - 50, NOW + left_s, NOW + left_s) for cores, left_s in jobs)
+
+
 def a_drone(state=State.SERVING, site="hpc", shape="node", cores=4, used=0, age_s=60, walltime_s=HOUR, **rest):
-    began = NOW - age_s
-    facts = {"name": f"lab.{site}.{shape}.{next(_serial):010x}", "price": 0.01}
+    began, used = NOW - age_s, used or sum(job.cores for job in rest.get("jobs", ()))
+    facts = {"name": f"lab.{site}.{shape}.{next(_serial):010x}", "price": 0.01, "worked": used > 0}
     if state is not State.PLANNED:
         facts |= {"submitted_at": began, "remote_id": "1"}
     if state in (State.BOOTING, State.SERVING, State.DRAINING):

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 import click
 
+from overlay.cli.model_printing import print_runs
 from overlay.cli.tables import print_json, print_table
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import tokenless_shapes
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
-from overlay.model.plan import Plan
+from overlay.model.plan import Plan, Route
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, one_line, span
+from overlay.policy.bill import Bill
 from overlay.pool.messages import Right
 from overlay.setup import Setup
 from overlay.store.store import Story
@@ -87,7 +89,8 @@ def print_plan(plan: Plan, snapshot: Snapshot) -> None:
         *(("launch", f"{count} x {shape}", reason) for (shape, reason), count in launches.items()),
         *(("cancel", step.drone, step.reason) for step in plan.cancels),
         *(("drain", step.drone, step.reason) for step in plan.drains),
-        *(("route", jobs[route.job_class], f"{route.reason}: allow {span(route.runtime_s)}") for route in plan.routes),
+        *(("route", jobs[route.job_class], _route(route)) for route in plan.routes),
+        *(("gap", o.drone, f"{o.reason}, until {moment(o.gap.ends_at)}") for o in plan.orders if o.gap),
         *(("wait", jobs[job_class], reason) for job_class, reason in plan.waits.items()),
     ]
     if rows:
@@ -122,6 +125,41 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
             )
         elif job.host:
             click.echo(f"It {verb} on {job.host}, which is not a drone of this instance.")
+        print_runs(explained.runs)
+        if job.job_class and explained.bills:
+            _print_bills(job.job_class, explained.bills, explained.route)
+
+
+def _print_bills(job: JobClass, bills: Sequence[Bill], route: Route | None) -> None:
+    if estimate := job.estimate:
+        by = "the model" if estimate.source == "model" else "simple rules"
+        click.echo(f"At speed 1, {by} expect{'s' * (by == 'the model')} {span(estimate.expected_s)},", nl=False)
+        click.echo(f" and at most {span(estimate.bound_s)} for 19 such jobs in 20.")
+    if route:
+        click.echo(f"Its route: {_route(route)}.")
+    click.echo("Its bill on a new drone:")
+    print_table(
+        ("SHAPE", "MEAN TIME", "KWH", "WAIT", "MONEY", "ENERGY", "CARBON", "RISK", "WAITING", "TOTAL", "NOTE"),
+        (
+            (
+                bill.shape,
+                span(bill.expected_s),
+                "unknown" if bill.energy_source == "unknown" else f"{bill.kwh:.2g} {bill.energy_source}",
+                span(bill.wait_s),
+                *(
+                    f"{part:.3g}"
+                    for part in (bill.money, bill.energy, bill.carbon, bill.risk, bill.waiting, bill.total)
+                ),
+                one_line(bill.note),
+            )
+            for bill in bills
+        ),
+    )
+
+
+def _route(route: Route) -> str:
+    times = ", ".join(f"{span(time_s)} on {key}" for key, time_s in route.runtimes_s.items()) or span(route.runtime_s)
+    return f"to {', '.join(route.sites) or 'any site'}, allowing {times}; {route.reason}"
 
 
 def print_story(story: Story) -> None:

@@ -20,6 +20,13 @@ FILE = click.Path(path_type=Path)
 )
 @click.option("--replay", type=FILE, metavar="FILE", help="Compare what the policy would have done in these snapshots.")
 @click.option("--policy", metavar="NAME", help="Instead of the configured one.")
+@click.option(
+    "--without",
+    type=click.Choice(["prediction", "routing", "backfill"]),
+    multiple=True,
+    help="Turn this part of the policy off. May be repeated.",
+)
+@click.option("--hide-declared", is_flag=True, help="Run the trace as if no job declared a run time.")
 @max_delay_option
 @carbon_price_option
 @click.option("--seed", type=int, default=0, help="For the faults under `twin:`, and the generated load.")
@@ -36,6 +43,8 @@ def simulate(
     snapshot: BinaryIO | None,
     replay: Path | None,
     policy: str | None,
+    without: tuple[str, ...],
+    hide_declared: bool,
     max_delay_s: float,
     carbon_price: float | None,
     seed: int,
@@ -46,6 +55,8 @@ def simulate(
 
     Without a trace or snapshot the load is generated, and without -c as well the federation is a bundled example.
     """
+    from msgspec.structs import replace
+
     from overlay.cli import twin_printing
     from overlay.cli.progress import progress_bar
     from overlay.setup import load_setup
@@ -57,21 +68,26 @@ def simulate(
 
     if (given := sum(source is not None for source in (trace, snapshot, replay))) > 1:
         raise click.UsageError("Give only one of --trace, --snapshot and --replay.")
-    if trace_format and not trace:
-        raise click.UsageError("--format goes with --trace.")
+    if (trace_format or hide_declared) and not trace:
+        raise click.UsageError(f"{'--format' if trace_format else '--hide-declared'} goes with --trace.")
+    switches = dict.fromkeys(without, False)
     if replay:
         if out or max_delay_s or seed or carbon_price is not None:
             raise click.UsageError(
                 "A replay runs no jobs, so --out, --max-delay, --carbon-price and --seed do not apply."
             )
-        configured = load_setup(path, credentials=False).policy
+        configured = replace(load_setup(path, credentials=False).policy, **switches)
         comparisons = list(replay_snapshots(replay, settings_for(policy or configured.name, configured)))
         twin_printing.print_replay(comparisons, as_json)
         return
 
     use_example = not given and context.get_parameter_source("path") is ParameterSource.DEFAULT
     case = scenario.choose(None if use_example else path, trace, trace_format, snapshot, seed)
-    settings = case.settings(policy)
+    if hide_declared:
+        case.trace.jobs = [replace(job, declared_s=None) for job in case.trace.jobs]
+    settings = replace(case.settings(policy), **switches)
+    if carbon_price is not None:
+        settings = replace(settings, carbon_price=carbon_price)
     if out:
         make_folder(out)
     with progress_bar(f"Simulating {settings.name}: jobs", len(case.trace.jobs)) as update:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
@@ -13,11 +14,14 @@ from overlay.daemon.predictions import Forecast, Predictions, read_models, repla
 from overlay.model.drone import Drone, State
 from overlay.model.history import JobRun
 from overlay.model.job import JobClass
+from overlay.model.plan import Route
 from overlay.model.site import Budget, Limits, Site
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, one_line
 from overlay.policy.allowance import Allowance
+from overlay.policy.bill import Bill
 from overlay.policy.decide import decide, predicts
+from overlay.policy.overlay import bills
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import JobReport, PoolView
 from overlay.setup import Setup
@@ -54,6 +58,8 @@ class JobExplanation(Struct, kw_only=True):
     shapes: dict[str, list[str]]  # by shape key: what stands in the way, if anything
     drone: Story | None
     runs: list[JobRun]  # those that have ended and are stored
+    bills: list[Bill]  # of the default policy
+    route: Route | None  # in the next plan
 
 
 async def status(setup: Setup) -> Status:
@@ -130,7 +136,20 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     summary += ". The daemon is not running"
             drone = store.story(report.drone) if report.drone else None
             runs = Runs(store).of_job(report.schedd, report.id)
-            explained.append(JobExplanation(job=report, summary=summary, shapes=shapes, drone=drone, runs=runs))
+            class_id = report.job_class.id if report.job_class else ""
+            if job := next((job for job in taken.jobs if job.id == class_id), None):
+                report = replace(report, job_class=job)
+            explained.append(
+                JobExplanation(
+                    job=report,
+                    summary=summary,
+                    shapes=shapes,
+                    drone=drone,
+                    runs=runs,
+                    bills=bills(taken, class_id) if job and taken.policy.name == "overlay" else [],
+                    route=next((route for route in plan.routes if route.job_class == class_id), None),
+                )
+            )
         return explained
 
 

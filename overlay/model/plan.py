@@ -55,6 +55,9 @@ class Route(Struct, frozen=True, kw_only=True):
     # By shape key: a drone with more time left than this takes them only if their declared time fits too.
     guess_within_s: dict[str, int] = field(default_factory=dict)
 
+    def runtime_on(self, shape_key: str) -> int:
+        return self.runtimes_s.get(shape_key, self.runtime_s)
+
 
 class Gap(Struct, frozen=True, kw_only=True):
     """Room that is promised from `ends_at` on. Until then it takes fillers that fit, and then it evicts them."""

@@ -1,5 +1,6 @@
 """A site as a policy sees it."""
 
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -32,6 +33,7 @@ class Shape(Struct, frozen=True, kw_only=True):
         return shape_key(self.site, self.name)
 
 
+@cache
 def shape_key(site: str, shape: str) -> str:
     return f"{site}/{shape}"
 

@@ -81,6 +81,11 @@ class Allowance:
     def release(self, drone: Drone) -> None:
         self._count(drone, -1)
 
+    def is_over_a_limit(self) -> bool:
+        limits = self.site.limits
+        held = (self.cores, limits.cores), (self.drones, limits.drones), (self.pending, limits.pending)
+        return any(most is not None and count > most for count, most in held)
+
     def excess(self, drone: Drone) -> str | None:
         """The limit, if any, that is passed already and that this drone's going would help to meet."""
         limits, budget = self.site.limits, self.site.budget

@@ -1,25 +1,123 @@
-"""The default policy's prices, all in the currency of a shape's `price`."""
+"""What it costs to run a job on a shape, in the currency of a shape's `price`."""
 
-from overlay.model.site import Shape
-from overlay.policy.packing import Load, Packing
+import math
+
+from msgspec import Struct
+
+from overlay.model.estimate import Estimate
+from overlay.model.job import JobClass
+from overlay.model.site import Shape, Site
+from overlay.model.snapshot import PolicySettings
 
 # What a free core-hour is taken to cost, so that among free shapes the one that is filled best still wins.
 LEAST_PRICE = 1e-9
+# A killed run counts as many times what it cost. Jobs outrun their curves in batches, and owners mind a restart.
+KILL_WEIGHT = 12
+# A learnt speed may be too high by this much.
+SPEED_DOUBT = 1.1
+JOULES_PER_KWH = 3.6e6
 
 
-def work_s(load: Load) -> float:
-    """In core-seconds."""
-    return sum(job.need.cores * count * job.runtime_s for job, count in load)
+class Bill(Struct, frozen=True, kw_only=True):
+    """For one job on a new drone of one shape."""
+
+    shape: str
+    expected_s: float
+    needs_s: float  # what the drone must have left
+    kwh: float  # at the machine
+    energy_source: str  # "learnt" from measurements, "modelled" from watts, or "unknown"
+    wait_s: float
+    money: float
+    energy: float
+    carbon: float
+    risk: float  # of being killed at the drone's end
+    waiting: float  # which grows with the job's size and age
+    total: float
+    note: str = ""
 
 
-def drone_cost(shape: Shape, load: Load) -> float:
-    """Of a new drone, from its boot through its longest job to its idle exit."""
-    held_s = max(job.runtime_s for job, _ in load) + shape.walltime_s - shape.usable_s + shape.idle_exit_s
-    return shape.size.cores * max(shape.price, LEAST_PRICE) * min(held_s, shape.walltime_s) / 3600
+class Tariff:
+    """A shape's prices now."""
+
+    __slots__ = ("held", "key", "kwh", "rate", "shape", "site", "working")
+
+    def __init__(self, shape: Shape, site: Site, settings: PolicySettings) -> None:
+        self.shape, self.site, self.key = shape, site, shape.key
+        self.kwh = site.pue * (settings.energy_price + settings.carbon_price * site.carbon / 1000)
+        # Per core-second: for holding a core, and on top of that for using it.
+        self.held = max(shape.price + self.kwh * shape.idle_watts / 1000, LEAST_PRICE) / 3600
+        self.working = self.kwh * (shape.busy_watts - shape.idle_watts) / JOULES_PER_KWH
+        self.rate = (self.held + self.working) / shape.speed  # per core-second of work at speed 1
 
 
-def waiting_cost(packing: Packing, load: Load, wait_s: float) -> float:
-    if not wait_s:
-        return 0.0
-    cores = sum(job.need.cores * count * packing.urgency(job) for job, count in load)
-    return packing.snapshot.policy.wait_price * cores * wait_s / 3600
+class Quote:
+    """A class of jobs on one shape. Costs are for one core of one job."""
+
+    __slots__ = (
+        *("estimate", "fills", "fresh_s", "full", "joules", "loss", "mean_s", "needs_s", "new", "own", "safe_s"),
+        *("shape", "stake", "tariff", "wait_s", "working"),
+    )
+
+    def __init__(self, job: JobClass, estimate: Estimate, tariff: Tariff, needs_s: float, wait_price: float) -> None:
+        self.estimate, self.tariff, self.needs_s = estimate, tariff, needs_s
+        self.shape = shape = tariff.shape
+        self.mean_s = mean_s = estimate.areas_s[0] / shape.speed
+        cores, idle_watts = job.need.cores or 1, shape.idle_watts
+        learnt = dict(estimate.joules).get(tariff.key) if estimate.joules else None
+        modelled = cores * mean_s * (idle_watts + (shape.busy_watts - idle_watts) * estimate.cpu_share)
+        self.joules = modelled if learnt is None else learnt
+        self.working = tariff.kwh * max(0.0, self.joules / cores - mean_s * idle_watts) / JOULES_PER_KWH
+        self.own = tariff.held * mean_s + self.working
+        self.loss = KILL_WEIGHT * (tariff.held + tariff.working + wait_price / 3600)
+        # With this much left, it is no guess that the job fits.
+        self.safe_s = job.runtime_s * min(1, SPEED_DOUBT / shape.speed) if job.basis == "declared" else 0.0
+        self.fills = False  # it may be a filler
+        # On a new drone:
+        self.fresh_s: float = shape.usable_s
+        self.stake = 0.0  # the risk at its end
+        self.full = False  # none can be launched, but room can be waited for
+        self.wait_s = shape.start_s
+        self.new = math.inf  # all in all
+
+    def risk(self, left_s: float) -> float:
+        """Of being killed after this long."""
+        return self.estimate.beyond(left_s * self.shape.speed)[0] * left_s * self.loss
+
+    def least_left_s(self, most_risk: float) -> float:
+        """The time left from which on no drone's end is too great a risk."""
+        speed, usable_s = self.shape.speed, self.shape.usable_s
+        times_s, chances = self.estimate.times_s, self.estimate.chances
+        for n in range(len(times_s) - 2, -1, -1):
+            if (above_s := times_s[n + 1] / speed) <= self.needs_s:
+                break
+            if chances[n] * above_s * self.loss > most_risk and times_s[n] < usable_s * speed:
+                for share in (0.75, 0.5, 0.25, 0):
+                    time_s = (times_s[n] + share * (times_s[n + 1] - times_s[n])) / speed
+                    chance = chances[n] + share * (chances[n + 1] - chances[n])
+                    if time_s < usable_s and chance * time_s * self.loss > most_risk:
+                        return max(self.needs_s, above_s)
+                    above_s = time_s
+        return self.needs_s
+
+    def bill(self, job: JobClass, settings: PolicySettings, wait_price: float, note: str) -> Bill:
+        cores, tariff = job.need.cores or 1, self.tariff
+        kwh = self.joules / JOULES_PER_KWH
+        parts = {
+            "money": cores * self.mean_s * self.shape.price / 3600,
+            "energy": kwh * tariff.site.pue * settings.energy_price,
+            "carbon": kwh * tariff.site.pue * settings.carbon_price * tariff.site.carbon / 1000,
+            "risk": cores * self.stake,
+            "waiting": cores * wait_price * self.wait_s,
+        }
+        learnt = tariff.key in dict(self.estimate.joules)
+        return Bill(
+            shape=tariff.key,
+            expected_s=self.mean_s,
+            needs_s=self.needs_s,
+            kwh=kwh,
+            energy_source="learnt" if learnt else "modelled" if self.shape.busy_watts else "unknown",
+            wait_s=self.wait_s,
+            total=sum(parts.values()),
+            note=note,
+            **parts,
+        )

@@ -22,10 +22,13 @@ def options_of(snapshot: Snapshot, defaults: Mapping[str, float]) -> dict[str, f
 def begin_plan(snapshot: Snapshot, options: Mapping[str, float] | None = None) -> Packing:
     """With the option `idle_minutes`, the drones that are launched wait that long for a job, not `idle_exit`."""
     idle_exit_s = round(60 * options.get("idle_minutes", 0)) if options else 0
-    packing = Packing(snapshot, idle_exit_s or None)
+    take_first_steps(packing := Packing(snapshot, idle_exit_s or None))
+    return packing
+
+
+def take_first_steps(packing: Packing) -> None:
     _make_way_for_the_oldest(packing)
     _keep_standing_drones(packing)
-    return packing
 
 
 def launch_for_the_starved(packing: Packing) -> None:

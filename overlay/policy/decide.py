@@ -27,6 +27,8 @@ POLICIES = {
     "static": "overlay.policy.rivals.static:StaticPolicy",
     "greedy": "overlay.policy.rivals.greedy:GreedyPolicy",
     "round-robin": "overlay.policy.rivals.round_robin:RoundRobinPolicy",
+    "easy": "overlay.policy.rivals.easy:EasyPolicy",
+    "p2eas": "overlay.policy.rivals.p2eas:P2easPolicy",
 }
 # The others go by declared times alone, and their drivers are spared the work.
 BY_ESTIMATES = frozenset({"overlay", "p2eas"})

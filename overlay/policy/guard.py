@@ -35,6 +35,8 @@ def _allowed(snapshot: Snapshot, launches: tuple[Launch, ...]) -> Iterator[Launc
     shapes = {shape.key: shape for site in snapshot.sites for shape in site.shapes}
     for launch in launches:
         shape = shapes.get(shape_key(launch.site, launch.shape))
+        if shape and launch.walltime_s:
+            shape = replace(shape, walltime_s=launch.walltime_s) if 0 < launch.walltime_s <= shape.walltime_s else None
         if shape and not sites[shape.site].refusal(shape):
             sites[shape.site].take(shape)
             yield launch
@@ -55,6 +57,8 @@ def _surplus(snapshot: Snapshot, going: set[str]) -> dict[str, str]:
         if site is None or not staying:
             continue
         allowance = Allowance(site, staying, snapshot.now)
+        if not (site.budget or allowance.is_over_a_limit()):
+            continue
         for drone in sorted(staying, key=cheapest_to_lose):
             if reason := allowance.excess(drone):
                 reasons[drone.name] = reason

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from overlay.model.drone import NOT_STARTED, Drone, State
 from overlay.model.job import JobClass
 from overlay.model.plan import Launch, Plan, Retirement, Route
@@ -21,19 +23,18 @@ Load = list[tuple[JobClass, int]]
 class Room:
     """Space that waiting jobs could use."""
 
-    __slots__ = ("drone", "free", "laid", "left_s", "most_jobs")
+    __slots__ = ("drone", "free", "key", "laid", "left_s", "most_jobs")
 
     def __init__(self, free: Resources, left_s: float, drone: Drone | None = None, most_jobs: int = 2**31) -> None:
         self.free = free
         self.left_s = left_s
         self.drone = drone
+        self.key = drone.shape_key if drone else ""
         self.most_jobs = most_jobs
         self.laid: Load = []
 
     def take(self, job: JobClass, count: int) -> int:
-        """Lay up to `count` jobs here, and say how many fitted."""
-        if job.runtime_s > self.left_s:
-            return 0
+        """Lay up to `count` jobs here, and say how many fitted. The caller has seen to their time."""
         if count := min(count, self.most_jobs, self.free.holds(job.need)):
             self.free = self.free.plus(job.need, -count)
             self.most_jobs -= count
@@ -50,11 +51,16 @@ class Packing:
         self.sites = {site.name: site for site in snapshot.sites}
         self.now = snapshot.now
         self.shapes = {shape.key: shape for site in snapshot.sites for shape in site.shapes}
-        self.jobs = sorted(snapshot.jobs, key=self._turn)
+        self.jobs = sorted(snapshot.jobs, key=lambda job: (self._turn(job), job.id))
         self.waiting = {job.id: job.count for job in self.jobs}  # not provided for yet
         self.serving: list[Room] = []
         self.coming: list[Room] = []
+        self.present: dict[str, list[Room]] = {}  # by kind of slot, foreign ones too
+        self.expected: dict[str, list[Room]] = {}  # `coming`, by shape key
         self.launches: list[Launch] = []
+        self.launched_for: dict[str, dict[str, float]] = {}  # by class and shape key: the least time that they offer
+        self.launched_spare = 0  # cores
+        self.refusals: dict[str, str | None] = {}  # by shape key, since the last launch
         self.retirements: dict[str, str] = {}
         self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
         self.passed_over: dict[str, str] = {}  # why a shape is not worth launching
@@ -63,15 +69,23 @@ class Packing:
         for job in self.jobs:
             shapes = self._shapes_for[job.id] = []
             for key in job.shapes:
-                if (shape := self.shapes.get(key)) and fits(job, shape):
+                if (shape := self.shapes.get(key)) and self.fits(job, shape):
                     shapes.append(shape)
                     if not job.stale:
                         self._takers[key].append(job)
+        self._find_rooms()
         self._lay_on_existing_room()
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:
         return allowances(self.snapshot)
+
+    def needs_s(self, job: JobClass, shape_key: str) -> float:
+        """The time that a drone of this shape must have left."""
+        return job.runtime_s
+
+    def fits(self, job: JobClass, shape: Shape) -> bool:
+        return shape.size.holds(job.need) > 0 and self.needs_s(job, shape.key) <= shape.usable_s
 
     def urgency(self, job: JobClass) -> float:
         return 1 + max(0.0, self.now - job.waiting_since) / self.snapshot.policy.ageing_s
@@ -95,11 +109,25 @@ class Packing:
         return fill(shape, ((job, self.waiting[job.id]) for job in jobs))
 
     def launch(
-        self, shape: Shape, load: Load, reason: str, *, standing: bool = False, idle_exit_s: int | None = None
+        self,
+        shape: Shape,
+        load: Load,
+        reason: str,
+        *,
+        standing: bool = False,
+        idle_exit_s: int | None = None,
+        walltime_s: int | None = None,
+        least_walltime_s: int | None = None,
     ) -> None:
+        walltime_s = walltime_s or shape.walltime_s
+        usable_s = shape.usable_s - shape.walltime_s + (least_walltime_s or walltime_s)
         for job, count in load:
             self.waiting[job.id] = max(0, self.waiting[job.id] - count)
-        self.allowances[shape.site].take(shape)
+            launched = self.launched_for.setdefault(job.id, {})
+            launched[shape.key] = min(usable_s, launched.get(shape.key, usable_s))
+        self.launched_spare += max(0, shape.size.cores - cores_of(load))
+        self.allowances[shape.site].take(replace(shape, walltime_s=walltime_s))
+        self.refusals.clear()
         job_class = load[0][0].id if load else ""
         self.launches.append(
             Launch(
@@ -109,6 +137,8 @@ class Packing:
                 job_class=job_class,
                 standing=standing,
                 idle_exit_s=idle_exit_s or self.idle_exit_s,
+                walltime_s=walltime_s if walltime_s < shape.walltime_s else None,
+                least_walltime_s=least_walltime_s if (least_walltime_s or walltime_s) < walltime_s else None,
             )
         )
 
@@ -134,13 +164,12 @@ class Packing:
             memory=memory or {},
         )
 
-    def _turn(self, job: JobClass) -> tuple[int, int, int, float, str]:
+    def _turn(self, job: JobClass) -> tuple[float, ...]:
         """Age counts in steps, so that among jobs of a like age the choosy and the wide are packed first."""
-        return -int(4 * self.urgency(job)), len(job.shapes), -job.need.cores, job.waiting_since, job.id
+        return -int(4 * self.urgency(job)), len(job.shapes), -job.need.cores, job.waiting_since
 
-    def _lay_on_existing_room(self) -> None:
-        present: dict[str, list[Room]] = {}
-        expected: dict[str, list[Room]] = {}
+    def _find_rooms(self) -> None:
+        present, expected = self.present, self.expected
         for slot in self.snapshot.foreign:
             room = Room(slot.free, float("inf"), most_jobs=slot.free.cores if slot.partitionable else 1)
             present.setdefault(slot.kind, []).append(room)
@@ -157,6 +186,9 @@ class Packing:
                 left_s = shape.usable_s + drone.walltime_s - shape.walltime_s
                 self.coming.append(room := Room(drone.size.plus(drone.used, -1), left_s, drone))
                 expected.setdefault(drone.shape_key, []).append(room)
+
+    def _lay_on_existing_room(self) -> None:
+        present, expected = self.present, self.expected
         # As the negotiator does, use the fullest slot first; of the drones on their way, the furthest along.
         for rooms in present.values():
             rooms.sort(key=lambda room: room.free.cores)
@@ -182,7 +214,8 @@ class Packing:
         for room in rooms:
             if not left:
                 break
-            left -= room.take(job, left)
+            if self.needs_s(job, room.key) <= room.left_s:
+                left -= room.take(job, left)
         self.waiting[job.id] = left
 
     def _why_waiting(self, otherwise: str) -> dict[str, str]:
@@ -195,10 +228,6 @@ class Packing:
                 told[alike] = "; ".join(reasons) or "no shape takes them"
             waits[job.id] = "their schedd does not answer" if job.stale else told[alike]
         return waits
-
-
-def fits(job: JobClass, shape: Shape) -> bool:
-    return job.runtime_s <= shape.usable_s and shape.size.holds(job.need) > 0
 
 
 def fill(shape: Shape, offered: Iterable[tuple[JobClass, int]]) -> Load:

@@ -12,6 +12,11 @@ def default_runtime(configured_s: int | None, longest_s: int) -> int:
     return configured_s or max((s for s in STEPS_S if s <= min(DEFAULT_RUNTIME_S, longest_s / 2)), default=1)
 
 
+def most_to_ask(longest_s: int) -> int:
+    """Asking for every last second would shut a job out of a drone that is a little slow to boot."""
+    return longest_s - min(longest_s // 10, 600)
+
+
 def needed_runtime(
     *, declared_s: int | None, default_s: int, ran_s: int, restarts: int, routed_s: int, longest_s: int
 ) -> tuple[int, RuntimeBasis]:
@@ -21,8 +26,7 @@ def needed_runtime(
     the most that a drone which matches it offers.
     """
     need_s = declared_s or default_s
-    # Asking for every last second would shut a job out of a drone that is a little slow to boot.
-    most_s = longest_s - min(longest_s // 10, 600)
+    most_s = most_to_ask(longest_s)
     if restarts >= 2 and ran_s >= most_s and longest_s >= need_s:
         # No drone is long enough. One long run proves nothing: a lost worker adds its lease to the time.
         return 2 * longest_s, "restarted"

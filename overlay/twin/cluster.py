@@ -2,15 +2,18 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from itertools import count
+from typing import Literal
 
 from msgspec.structs import replace
 
 from overlay.model.drone import Drone, Outcome
 from overlay.model.lifecycle import Advertised, Listed, Phase, Report, Retire, advance
-from overlay.twin.pilot import Claim, Pilot
+from overlay.model.plan import Order
+from overlay.twin.learner import Learner
+from overlay.twin.pilot import Claim, Pilot, Tenant
 from overlay.twin.queue import Queue
 from overlay.twin.records import Attempt, DroneRecord
 from overlay.twin.traces.trace import Trace
@@ -22,11 +25,13 @@ Handler = Callable[[Pilot, float, int], None]
 
 
 class Cluster:
-    def __init__(self, world: World, trace: Trace, queue: Queue, seed: int) -> None:
+    def __init__(self, world: World, trace: Trace, queue: Queue, learner: Learner, seed: int) -> None:
+        self._learner = learner
         self.pilots: dict[str, Pilot] = {}
         self.running_cores: Counter[str] = Counter()  # by owner
         self.drones: list[DroneRecord] = []
         self.attempts: list[Attempt] = []
+        self.starts = 0  # of jobs
         self.freed: list[Claim] = []  # since the last cycle, in order
         self.just_ended: list[Drone] = []  # for the driver to take
         self._world, self._trace, self._queue, self._seed = world, trace, queue, seed
@@ -35,6 +40,7 @@ class Cluster:
         self._touched: set[Pilot] = set()
         self._killed: set[int] = set()
         self._first_runs = 0
+        self._due_s: dict[int, float] = {}  # by running job
 
     def run_until(self, now: float) -> bool:
         """Returns whether anything that the pool or a site would show has happened."""
@@ -49,9 +55,12 @@ class Cluster:
         """Some job runs that has never been killed: unlike a rerun, that is sure to be progress."""
         return self._first_runs > 0
 
-    def records(self) -> tuple[Drone, ...]:
+    def records(self, now: float) -> tuple[Drone, ...]:
         for pilot in self._touched:
             pilot.update_record()
+        for name, jobs in self._learner.changed_jobs(self._trace.epoch + now):
+            if pilot_of := self.pilots.get(name):
+                pilot_of.record = replace(pilot_of.record, jobs=jobs)
         self._touched.clear()
         return tuple([pilot.record for pilot in self.pilots.values()])
 
@@ -76,18 +85,30 @@ class Cluster:
         self._report(pilot := self.pilots[name], Retire(reason), now)
         if pilot.started_s is None and reachable:
             self._end(pilot, now, Outcome.CANCELLED)
-        elif pilot.accepting:
-            pilot.accepting = False
+        elif pilot.joined:
             self._rest(pilot, now)
 
-    def start_job(self, claim: Claim, index: int, now: float, *, speed: float | None = None) -> None:
+    def order(self, orders: Sequence[Order]) -> None:
+        by_drone = {order.drone: order for order in orders}
+        for name, pilot in self.pilots.items():
+            order = by_drone.get(name)
+            pilot.routed_only, gap = (order.routed_only, order.gap) if order else (False, None)
+            if gap != pilot.gap:
+                pilot.gap = gap
+                if gap:
+                    self._at(gap.ends_at - self._trace.epoch, self._evict_fillers, pilot)
+
+    def start_job(self, index: int, tenant: Tenant, *, speed: float | None = None) -> None:
+        claim = tenant.claim
         pilot = claim.pilot
-        pilot.jobs[index] = now, claim
+        pilot.jobs[index] = tenant
+        self.starts += 1
         pilot.free = pilot.free.plus(claim.need, -1)
         self._first_runs += index not in self._killed
         self.running_cores[claim.owner] += claim.need.cores
         self._touched.add(pilot)
-        end = now + self._trace.jobs[index].runtime_s / (speed or pilot.speed)
+        self._learner.started(index, pilot.record, self._trace.epoch + tenant.start_s)
+        self._due_s[index] = end = tenant.start_s + self._trace.jobs[index].runtime_s / (speed or pilot.speed)
         heappush(self._events, (end, claim.turn, next(self._order), self._finish_job, pilot, index))
 
     def wind_down(self, now: float) -> None:
@@ -124,19 +145,39 @@ class Cluster:
     def _join(self, pilot: Pilot, at: float, _: int) -> None:
         self._report(pilot, Advertised(self._trace.epoch + pilot.ends_s), at)
         pilot.record = replace(pilot.record, kind=pilot.key)
-        pilot.accepting = not pilot.record.retiring
+        pilot.joined = True
         self._rest(pilot, at)
 
     def _finish_job(self, pilot: Pilot, at: float, index: int) -> None:
-        start, claim = pilot.jobs.pop(index)
-        self.freed.append(claim)
+        if index in pilot.jobs and self._due_s[index] == at:  # else it was evicted
+            self.freed.append(self._vacate(pilot, index, at, "done").claim)
+            self._queue.finish(index, at)
+            self._rest(pilot, at)
+
+    def _evict_fillers(self, pilot: Pilot, at: float, _: int) -> None:
+        if (gap := pilot.gap) and gap.ends_at - self._trace.epoch == at:
+            fillers = [index for index, tenant in pilot.jobs.items() if tenant.gap == gap]
+            for index in fillers:
+                self._kill(pilot, index, at)
+            if fillers:
+                self._rest(pilot, at)
+
+    def _kill(self, pilot: Pilot, index: int, at: float) -> None:
+        tenant = self._vacate(pilot, index, at, "killed")
+        self._killed.add(index)
+        ran_s = at - tenant.start_s
+        self._queue.requeue(index, at, ran_s, tenant.routed_s if ran_s >= tenant.routed_s else 0)
+
+    def _vacate(self, pilot: Pilot, index: int, at: float, outcome: Literal["done", "killed"]) -> Tenant:
+        claim = (tenant := pilot.jobs.pop(index)).claim
+        del self._due_s[index]
         self._first_runs -= index not in self._killed
         pilot.free = pilot.free.plus(claim.need)
         self.running_cores[claim.owner] -= claim.need.cores
-        self.attempts.append(Attempt(index, pilot.record.name, start, at, "done"))
-        self._queue.finish(index, at)
+        self.attempts.append(Attempt(index, pilot.record.name, tenant.start_s, at, outcome))
+        self._learner.ended(index, self._trace.epoch + at, finished=outcome == "done")
         self._touched.add(pilot)
-        self._rest(pilot, at)
+        return tenant
 
     def _rest(self, pilot: Pilot, at: float) -> None:
         if pilot.jobs:
@@ -165,18 +206,14 @@ class Cluster:
         self._end(pilot, at, Outcome.PREEMPTED)
 
     def _end(self, pilot: Pilot, at: float, outcome: Outcome) -> None:
-        for index, (start, claim) in pilot.jobs.items():
-            self.running_cores[claim.owner] -= claim.need.cores
-            self.attempts.append(Attempt(index, pilot.record.name, start, at, "killed"))
-            self._first_runs -= index not in self._killed
-            self._killed.add(index)
-            self._queue.requeue(index, at, at - start)
+        for index in list(pilot.jobs):
+            self._kill(pilot, index, at)
         self._report(pilot, Listed("", Phase.ENDED, outcome=outcome), at)
         drone = pilot.record
         requested_s = max(0.0, round(drone.requested_at - self._trace.epoch, 3))
         self.drones.append(DroneRecord(drone.name, drone.site, drone.shape, requested_s, pilot.started_s, at))
         self.just_ended.append(drone)
-        pilot.accepting = False
+        pilot.joined = False
         del self.pilots[drone.name]
 
     def _report(self, pilot: Pilot, report: Report, at: float) -> None:

@@ -127,7 +127,7 @@ def _sites(run: Run) -> dict[str, SiteFigures]:
             core_hours=hours["held"],
             useful_core_hours=hours["done"],
             killed_core_hours=hours["killed"],
-            money=money,
+            money=money + run.world.setup.config.policy.prices.energy * watt_hours / 1000,
             energy_kwh=watt_hours / 1000,
             carbon_kg=grams / 1000,
         )

@@ -1,9 +1,11 @@
 """HTCondor's negotiator as a default pool runs it, under the START expression that real drones carry."""
 
+import math
 from bisect import insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 
+from overlay.model.plan import Gap
 from overlay.model.resources import Resources
 from overlay.twin.pilot import Claim, Pilot
 from overlay.twin.queue import Line
@@ -11,7 +13,32 @@ from overlay.twin.queue import Line
 CLAIM_WORKLIFE_S = 1200  # HTCondor's default
 
 
-def reuse_claims(lines: Iterable[Line], claims: Sequence[Claim], now: float) -> Iterator[tuple[Line, Claim]]:
+def admits(pilot: Pilot, line: Line, now: float, epoch: float) -> bool:
+    """The drone's START."""
+    if pilot.key not in line.shapes:
+        return False
+    if (route := line.route) is None:
+        return not pilot.routed_only and now + line.asks_s <= pilot.ends_s and not filled_gap(pilot, line)
+    if (route.drones and pilot.record.name not in route.drones) or (
+        route.sites and pilot.record.site not in route.sites
+    ):
+        return False
+    if pilot.ends_s - now > route.guess_within_s.get(pilot.key, math.inf) and now + line.view.runtime_s > pilot.ends_s:
+        return False
+    ends_s = now + route.runtime_on(pilot.key)
+    if gap := filled_gap(pilot, line):
+        return pilot.key in route.fills and ends_s <= min(pilot.ends_s, gap.ends_at - epoch)
+    return ends_s <= pilot.ends_s
+
+
+def filled_gap(pilot: Pilot, line: Line) -> Gap | None:
+    """The gap, if any, in which these jobs would be fillers."""
+    return gap if (gap := pilot.gap) and not 0 < gap.for_cores <= line.view.need.cores else None
+
+
+def reuse_claims(
+    lines: Iterable[Line], claims: Sequence[Claim], now: float, epoch: float
+) -> Iterator[tuple[Line, Claim]]:
     """Before the negotiator sees a slot again, its schedd puts the owner's next job of that size into it."""
     alike: dict[tuple[str, Resources], list[Line]] = {(claim.owner, claim.need): [] for claim in claims}
     for line in lines if claims else ():
@@ -21,15 +48,12 @@ def reuse_claims(lines: Iterable[Line], claims: Sequence[Claim], now: float) -> 
         pilot = claim.pilot
         if pilot.accepting and now - claim.since < CLAIM_WORKLIFE_S:
             own = alike[claim.owner, claim.need]
-            able = [
-                line for line in own if line.jobs and now + line.asks_s <= pilot.ends_s and pilot.key in line.shapes
-            ]
-            if able:
+            if able := [line for line in own if line.jobs and admits(pilot, line, now, epoch)]:
                 yield min(able, key=lambda line: line.jobs[0][0]), claim
 
 
 def negotiate(
-    lines: Iterable[Line], pilots: Iterable[Pilot], running_cores: Mapping[str, int], now: float
+    lines: Iterable[Line], pilots: Iterable[Pilot], running_cores: Mapping[str, int], now: float, epoch: float
 ) -> Iterator[tuple[Line, Pilot]]:
     """Yields matches. The caller starts the line's first job on the pilot before asking for the next.
 
@@ -41,21 +65,16 @@ def negotiate(
     widest, longest_s = hosts[-1].free.cores, max(pilot.ends_s for pilot in hosts) - now
     by_owner: dict[str, list[tuple[int, Line]]] = {}
     for line in lines:
-        if line.view.need.cores <= widest and line.asks_s <= longest_s:
+        if line.view.need.cores <= widest and (line.route or line.asks_s <= longest_s):
             heappush(by_owner.setdefault(line.view.owner, []), (line.jobs[0][0], line))
     turns = [(running_cores.get(owner, 0), own[0][0], owner) for owner, own in by_owner.items()]
     heapify(turns)
     while turns and hosts:
         own = by_owner[owner := heappop(turns)[2]]
         line = heappop(own)[1]
-        need, ends_s = line.view.need, now + line.asks_s
+        need = line.view.need
         for place, pilot in enumerate(hosts):
-            if (
-                pilot.free.cores >= need.cores
-                and ends_s <= pilot.ends_s
-                and pilot.key in line.shapes
-                and pilot.free.holds(need)
-            ):
+            if pilot.free.cores >= need.cores and admits(pilot, line, now, epoch) and pilot.free.holds(need):
                 yield line, hosts.pop(place)
                 if pilot.free.cores:
                     insort(hosts, pilot, key=_fullness)

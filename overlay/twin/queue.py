@@ -5,33 +5,40 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
+from overlay.model.history import Submission
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
-from overlay.predict.runtime import needed_runtime
+from overlay.predict.runtime import most_to_ask, needed_runtime
 from overlay.twin.resume import Start
-from overlay.twin.traces.trace import Trace, TraceJob
+from overlay.twin.traces.trace import Trace, TraceJob, submission_of
 from overlay.twin.world import World
 
-ROUTE_LASTS_S = 2250  # on average, once it is no longer renewed
+FRESH = "not routed yet"
 
 
 class Line:
-    """Alike waiting jobs, the oldest first."""
+    """Alike waiting jobs with the same route, the oldest first."""
 
-    __slots__ = ("asks_s", "jobs", "key", "shapes", "view")
+    __slots__ = ("asks_s", "jobs", "key", "route", "shapes", "submission", "view")
 
-    def __init__(self, key: tuple[object, ...], view: JobClass, asks_s: float) -> None:
+    def __init__(self, key: tuple[object, ...], view: JobClass, submission: Submission | None, asks_s: float) -> None:
         self.key = key
         self.view = view  # all but `count` and `waiting_since` is current
+        self.submission = submission
         self.shapes = frozenset(view.kinds)
-        self.asks_s = asks_s  # the run time that a drone's START reads from the jobs
+        self.asks_s = asks_s  # the run time that a drone's START reads from the jobs when they have no route
+        self.route: Route | None = None
         self.jobs: deque[tuple[int, float]] = deque()  # index in the trace, and since when
 
 
 class Queue:
-    def __init__(self, world: World, trace: Trace, start: Start, slo_s: float | None) -> None:
-        """With `slo_s`, an owner submits nothing while one of their jobs has waited for longer than that."""
+    def __init__(self, world: World, trace: Trace, start: Start, slo_s: float | None, *, predicted: bool) -> None:
+        """With `slo_s`, an owner submits nothing while one of their jobs has waited for longer than that.
+
+        If run times are `predicted`, jobs that a prediction can tell apart are in different classes.
+        """
+        self._predicted = predicted
         self.lines: dict[tuple[object, ...], Line] = {}
         self.ready_s: list[float | None] = [None] * len(trace.jobs)
         self.unfinished: Counter[str] = Counter()
@@ -45,7 +52,8 @@ class Queue:
         self._lag_s: dict[str, float] = {}
         self._due: list[tuple[float, int]] = []
         self._starts: Counter[int] = Counter()
-        self._routed: dict[int, int] = {}
+        self._allowed_s: dict[int, int] = {}  # for jobs that were cut short, so that it never falls again
+        self._least_s: dict[int, int] = {}
         self._blockers = {n: len(set(job.parents)) + 1 for n, job in enumerate(trace.jobs) if job.parents}
         self._children: dict[str, list[int]] = {}
         for child in self._blockers:
@@ -90,25 +98,31 @@ class Queue:
         for child in self._children.pop(self._trace.jobs[index].id, ()):
             self._unblock(child, at)
 
-    def requeue(self, index: int, at: float, ran_s: float) -> None:
+    def requeue(self, index: int, at: float, ran_s: float, outran_s: float) -> None:
+        """`outran_s` is the time of its route, if it ran for longer or was evicted as a filler, and else 0."""
         self._starts[index] += 1
-        if ran_s > ROUTE_LASTS_S:
-            self._routed.pop(index, None)
+        if outran_s:
+            self._least_s[index] = max(self._least_s.get(index, 0), round(2 * outran_s))
         self._enqueue(index, at, int(ran_s))
 
     def route(self, routes: tuple[Route, ...]) -> None:
-        runtimes = {route.job_class: route.runtime_s for route in routes}
+        by_class = {route.job_class: route for route in routes}
         for line in self.lines.values():
-            if runtime_s := runtimes.get(line.view.id):
-                line.asks_s = runtime_s
-                self._routed |= {index: runtime_s for index, _ in line.jobs}
+            line.route = by_class.get(line.view.id)
 
-    def classes(self) -> list[JobClass]:
+    def classes(self) -> list[Line]:
+        """A plan routes a class as a whole, so `route` must follow before the next match."""
+        for key in [key for key in self.lines if key[-1] is FRESH]:
+            fresh = self.lines.pop(key)
+            if (line := self.lines.setdefault(key[:-1], fresh)) is fresh:
+                line.key = key[:-1]
+            else:
+                line.jobs += fresh.jobs
         for line in self.lines.values():
             since = self._trace.epoch + line.jobs[0][1]
             if line.view.count != len(line.jobs) or line.view.waiting_since != since:
                 line.view = replace(line.view, count=len(line.jobs), waiting_since=since)
-        return [line.view for line in self.lines.values()]
+        return list(self.lines.values())
 
     def give_up_all(self, reason: str) -> None:
         for line in list(self.lines.values()):
@@ -143,24 +157,28 @@ class Queue:
         job = self._trace.jobs[index]
         need = Resources(job.cores, max(job.memory_mb, LEAST_MEMORY_MB), 0, job.gpus)
         shapes, longest_s, reachable_s = self._fit(job, need)
-        routed_s = self._routed.get(index, 0)
         runtime_s, basis = needed_runtime(
             declared_s=job.declared_s,
             default_s=self._default_runtime_s,
             ran_s=ran_s,
             restarts=self._starts.get(index, 0),
-            routed_s=routed_s,
+            routed_s=self._allowed_s.get(index, 0),
             longest_s=longest_s,
         )
         if not shapes or runtime_s > min(longest_s, reachable_s):
             self._give_up(index, _why_unfit(shapes, basis, runtime_s <= longest_s))
             return
-        alike = (job.owner, need, shapes, runtime_s, basis)
-        # A job that has just been killed has no route yet, unlike those that were killed before it.
-        key = (*alike, since) if basis == "restarted" else alike
+        if basis == "restarted":
+            self._allowed_s[index] = runtime_s
+        least_s = min(self._least_s.get(index, 0), most_to_ask(longest_s))
+        submission = submission_of(job) if self._predicted else None
+        key: tuple[object, ...] = (job.owner, need, shapes, runtime_s, basis, least_s, submission)
+        class_id = self._class_ids.setdefault(key, f"class-{len(self._class_ids)}")
+        if key in self.lines and self.lines[key].route:
+            key = (*key, FRESH)
         if key not in self.lines:
             view = JobClass(
-                id=self._class_ids.setdefault(key, f"class-{len(self._class_ids)}"),
+                id=class_id,
                 count=0,
                 need=need,
                 runtime_s=runtime_s,
@@ -169,8 +187,9 @@ class Queue:
                 owner=job.owner,
                 shapes=shapes,
                 kinds=shapes,
+                least_s=least_s,
             )
-            self.lines[key] = Line(key, view, routed_s or job.declared_s or self._default_runtime_s)
+            self.lines[key] = Line(key, view, submission, max(least_s, job.declared_s or self._default_runtime_s))
         self.lines[key].jobs.append((index, since))
 
     def _fit(self, job: TraceJob, need: Resources) -> tuple[tuple[str, ...], int, float]:

@@ -15,7 +15,7 @@ from overlay.twin.world import World
 class SiteBooks:
     def __init__(self, world: World, name: str, epoch: float, seed: int, earlier: Budget | None) -> None:
         """`earlier` is the site's budget in the snapshot, if any, that the run starts from."""
-        self._setup, self._name, self._config = world.setup, name, world.sites[name].config
+        self._name, self._config, self._carbon = name, world.sites[name].config, world.sites[name].carbon
         self._designs = [(d.shape, d.digest) for d in world.setup.designs.values() if d.shape.site == name]
         self._plain = world.setup.site(name, tuple(shape for shape, _ in self._designs), None, None)
         self._epoch, self._earlier = epoch, earlier
@@ -36,12 +36,13 @@ class SiteBooks:
             self._ended.append(drone)
 
     def view(self, drones: Iterable[Drone], health: Health, now: float) -> Site:
+        if (carbon := self._carbon.at(now)) != self._plain.carbon:
+            self._plain = replace(self._plain, carbon=carbon)
         if not (self._config.budget or self._config.twin.outages or health.failing):
             return self._plain
         shapes = tuple(health.marked(shape, digest, now) for shape, digest in self._designs)
-        return self._setup.site(
-            self._name, shapes, self._budget(drones, now), "it is down" if self.is_down(now) else None
-        )
+        closed = "it is down" if self.is_down(now) else None
+        return replace(self._plain, shapes=shapes, budget=self._budget(drones, now), closed=closed)
 
     def _budget(self, drones: Iterable[Drone], now: float) -> Budget | None:
         if self._config.budget is None:

@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from overlay.model.drone import State
 from overlay.policy.decide import decide
-from tests.builders import HOUR, NOW, a_drone, a_shape, a_site, a_snapshot, jobs, launched, retired
+from tests.builders import HOUR, NOW, a_drone, a_shape, a_site, a_snapshot, jobs, launched, retired, running
 
 SMALL_AND_WIDE = [a_shape(name="small"), a_shape(name="wide", cores=32, memory_mb=65536)]
 
@@ -54,14 +54,15 @@ def test_a_long_backlog_alone_drains_nothing():
 
 
 def test_with_a_price_on_waiting_jobs_wait_for_a_full_cheap_site_until_that_costs_more():
-    sites, full = [a_site(limits={"cores": 8}), a_site("dear", price=0.05)], [a_drone(used=4), a_drone(used=4)]
+    sites = [a_site(limits={"cores": 8}), a_site("dear", price=0.05)]
+    full = [a_drone(jobs=running(*[(1, 200)] * 4)) for _ in range(2)]
 
     def plan(waiting, thrifty=True):
         return decide(a_snapshot([waiting], sites, full, thrifty=thrifty))
 
     assert launched(plan(jobs(4), thrifty=False)) == ["dear/node"]
-    assert "more than hpc/node" in next(iter(plan(jobs(4)).waits.values()))
-    assert launched(plan(jobs(4, waited_s=HOUR))) == ["dear/node"]
+    assert "waiting for room at hpc/node costs" in next(iter(plan(jobs(4)).waits.values()))
+    assert launched(plan(jobs(4, waited_s=13 * HOUR))) == ["dear/node"]
     assert 0 < len(plan(jobs(400)).launches) < 100, "a backlog spills, but not all of it"
     assert launched(plan(jobs(4, shapes=("dear/node",)))) == ["dear/node"]
 
@@ -77,11 +78,10 @@ def test_a_dear_drone_is_drained_when_the_cheap_site_has_room_unless_jobs_need_i
 
 
 def test_a_stuck_drone_is_backed_up_when_the_wait_costs_more_than_the_dearer_site():
-    sites = [a_site("slow"), a_site("dear", price=0.05)]
-
     def plan(pending_s, *others):
-        stuck = a_drone(State.PENDING, site="slow", age_s=pending_s)
-        return decide(a_snapshot([jobs(4, waited_s=pending_s)], sites, [stuck, *others]))
+        sites = [a_site("slow", start_s=1.3 * pending_s), a_site("dear", price=0.05)]
+        stuck = a_drone(State.PENDING, site="slow", age_s=pending_s, job_class="x")
+        return decide(a_snapshot([jobs(4, waited_s=pending_s, id="x")], sites, [stuck, *others]))
 
     assert launched(plan(400)) == []
     assert (launched(plan(HOUR)), retired(plan(HOUR))) == (["dear/node"], set())

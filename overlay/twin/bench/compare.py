@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from overlay.model.errors import BadInput
 from overlay.model.snapshot import PolicySettings
@@ -68,10 +69,8 @@ class Contest(Struct, frozen=True, kw_only=True):
     def conclude(self, outcomes: Sequence[tuple[Result, Summary]]) -> Comparison:
         overall = standings({summary.label: [result] for result, summary in outcomes}, parts_of_one_run=True)
         slo, setups = self._slo(), [contender.world.setup for contender in self.contenders]
-        if (
-            len({(s.billed_wait_price, self.carbon_price is None and s.config.policy.prices.carbon) for s in setups})
-            > 1
-        ):
+        prices = [(setup.billed_wait_price, setup.config.policy.prices) for setup in setups]
+        if len({(wait, own.energy, self.carbon_price is None and own.carbon) for wait, own in prices}) > 1:
             overall.warnings.insert(0, "THE BILLS ARE NOT COMPARABLE: the configurations' policy.prices differ.")
         notes = [
             f"Each contender ran once. The samples are stretches of that run: {counted(overall.samples, 'block')} of"
@@ -90,7 +89,10 @@ class Contest(Struct, frozen=True, kw_only=True):
         return Slo(self.max_delay_s + self.slo_s, self.window_cycles * cycle_s)
 
     def _run(self, contender: Contender, cuts_s: Sequence[float]) -> tuple[Result, Summary]:
-        run = simulate(contender.world, self.trace, contender.policy)
+        policy = contender.policy
+        if self.carbon_price is not None:
+            policy = replace(policy, carbon_price=self.carbon_price)
+        run = simulate(contender.world, self.trace, policy)
         result = measure(run, self._slo(), cuts_s, max_delay_s=self.max_delay_s, carbon_price=self.carbon_price)
         whole = figures(run, max_delay_s=self.max_delay_s, carbon_price=self.carbon_price)
         return result, summarise(run, whole, contender.label)

@@ -48,6 +48,7 @@ LADDERS: dict[str, dict[str, tuple[float, ...]]] = {
     "greedy": {"idle_minutes": _IDLE, "forget_hours": (0.2, 1, 6, 48)},
     "static": {"share": _SHARES[1:], "gpu_share": _SHARES},
     "round-robin": {"idle_minutes": _IDLE},
+    "p2eas": {"margin": (0, 0.3, 1, 3, 9), **dict.fromkeys(("time", "energy", "arrival", "size"), (0, 1, 4))},
 }
 
 

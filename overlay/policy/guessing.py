@@ -1,0 +1,44 @@
+"""The time that a drone must have left to take a job, where a prediction may shorten or lengthen it."""
+
+import math
+
+from overlay.model.estimate import Estimate
+from overlay.model.job import JobClass
+from overlay.predict.runtime import most_to_ask
+
+LEAST_S = 10
+
+
+def step_up(time_s: float) -> int:
+    """Each distinct value on a job splits HTCondor's autoclusters: 2 steps to a doubling, and 8 beyond an hour."""
+    if time_s <= LEAST_S:
+        return LEAST_S
+    step_s = math.ldexp(225, math.frexp(time_s / 225)[1] - (4 if time_s > 3600 else 2))
+    return math.ceil(math.ceil(time_s / step_s) * step_s)
+
+
+def unpredicted(job: JobClass) -> Estimate:
+    """With nothing but a declared or default time to go by."""
+    time_s = job.runtime_s
+    return Estimate.of_curve((0, time_s), (1, 0), expected_s=time_s / 2, bound_s=time_s)
+
+
+def was_cut_short(job: JobClass) -> bool:
+    return job.least_s > 0 or job.basis == "restarted"
+
+
+def unguessed_s(job: JobClass, longest_s: int) -> float:
+    """`longest_s` is the most that a shape which matches the job offers."""
+    return max(job.runtime_s, min(job.least_s, most_to_ask(longest_s))) if job.least_s else job.runtime_s
+
+
+def may_be_guessed(job: JobClass, longest_s: int) -> bool:
+    """A guess is made only where a wrong one can be put right."""
+    return job.routable and job.runtime_s <= longest_s and (job.may_guess or job.basis != "declared")
+
+
+def guessed_s(job: JobClass, bound_s: float, longest_s: int) -> float:
+    # A vague bound must not leave a job with nothing but the first minutes of the longest drones.
+    most_s = max(job.runtime_s, longest_s / 2)
+    guess_s = min(step_up(bound_s), job.runtime_s if job.basis == "declared" and bound_s <= job.runtime_s else most_s)
+    return guess_s if job.may_guess and not was_cut_short(job) else max(guess_s, unguessed_s(job, longest_s))

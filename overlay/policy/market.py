@@ -1,0 +1,136 @@
+"""The price of each class of waiting jobs on each shape."""
+
+import math
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from overlay.model.job import JobClass
+from overlay.model.site import Shape
+from overlay.model.snapshot import Snapshot
+from overlay.policy.bill import JOULES_PER_KWH, Quote, Tariff
+from overlay.policy.guessing import guessed_s, may_be_guessed, step_up, unguessed_s, unpredicted, was_cut_short
+from overlay.policy.outlook import Outlook
+from overlay.policy.packing import Packing
+
+# However dear the only free site is, no job waits longer for a cheaper one.
+LONGEST_PATIENCE_S = 12 * 3600
+# A job that a guess gets killed has still to start its last run, and that is to be within a day of its submission.
+GUESS_WITHIN_S = 23 * 3600
+# A price that the admin has put on waiting is nearly kept to: it doubles only after this many times `ageing`.
+SLOW_AGEING = 20
+# A job that has lost a run has waited long enough.
+RESTART_URGENCY = 10
+# Room at a full site comes sooner than its jobs' mean ends say, since some end early.
+EARLY_ENDS = 0.7
+# A shape is not cut shorter than this share of its walltime so that a guess becomes safe.
+SHORTEST_SHARE = 0.6
+
+
+class Market(Packing):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.settings = snapshot.policy
+        self.outlook = Outlook(snapshot)
+        self._quoted: dict[str, dict[str, Quote]] = {}
+        self.ahead: dict[str, int] = {}  # by shape key: the cores of earlier classes that are left waiting
+        self._lowest_rates: dict[int, float] = {}
+        super().__init__(snapshot)
+
+    @cached_property
+    def tariffs(self) -> dict[str, Tariff]:
+        return {key: Tariff(shape, self.sites[shape.site], self.settings) for key, shape in self.shapes.items()}
+
+    def quotes_for(self, job: JobClass) -> dict[str, Quote]:
+        """By shape key."""
+        if (quotes := self._quoted.get(job.id)) is None:
+            quotes = self._quoted[job.id] = self._quotes(job)
+        return quotes
+
+    def needs_s(self, job: JobClass, shape_key: str) -> float:
+        quote = self.quotes_for(job).get(shape_key)
+        return quote.needs_s if quote else max(job.runtime_s, job.least_s)
+
+    def refusal(self, shape: Shape) -> str | None:
+        """A budget may cover the shortest walltime of a range, and not the longest."""
+        if (key := shape.key) not in self.refusals:
+            shortest = replace(shape, walltime_s=shape.least_walltime_s) if shape.least_walltime_s else shape
+            self.refusals[key] = self.allowances[shape.site].refusal(shortest)
+        return self.refusals[key] or self.held.get(shape.site)
+
+    def lowest_rate(self, gpus: int) -> float:
+        """Among the shapes that have as many GPUs."""
+        if gpus not in self._lowest_rates:
+            self._lowest_rates[gpus] = min(t.rate for t in self.tariffs.values() if t.shape.size.gpus >= gpus)
+        return self._lowest_rates[gpus]
+
+    def wait_price(self, job: JobClass) -> float:
+        """Per core-second."""
+        urgency = 1 + (self.urgency(job) - 1) / (SLOW_AGEING if self.settings.thrifty else 1)
+        return self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1) / 3600
+
+    def guess_within_s(self, job: JobClass) -> float:
+        """In whole hours, so that a route seldom changes."""
+        return max(0, (GUESS_WITHIN_S - (self.now - job.waiting_since) + 1800) // 3600 * 3600)
+
+    def new_drones(self, job: JobClass) -> list[Quote]:
+        """Price the shapes that could be launched for it, and the full ones that it could wait for."""
+        quotes, wait_price, offered, full = self.quotes_for(job), self.wait_price(job), [], []
+        for shape in self.shapes_for(job):
+            quote = quotes[shape.key]
+            quote.full, quote.wait_s, quote.new = self.refusal(shape) is not None, shape.start_s, math.inf
+            if not quote.fresh_s:
+                continue
+            if quote.full:
+                full.append(quote)
+            else:
+                quote.new = quote.own + quote.stake + wait_price * shape.start_s
+                offered.append(quote)
+        if full and self.settings.thrifty and self.now - job.waiting_since < LONGEST_PATIENCE_S:
+            best = min([quote.new for quote in offered], default=math.inf)
+            for quote in full:
+                if quote.own + quote.stake < best and self.allowances[quote.shape.site].is_only_full(quote.shape):
+                    quote.wait_s = EARLY_ENDS * self._room_in_s(job, quote)
+                    quote.new = quote.own + quote.stake + wait_price * quote.wait_s
+                    offered.append(quote)
+        return offered
+
+    def leave_waiting(self, job: JobClass) -> None:
+        """Its turn is over, and what is left of it stands before the later classes at each full site."""
+        if cores := self.waiting[job.id] * job.need.cores:
+            for shape in self.shapes_for(job):
+                self.ahead[shape.key] = self.ahead.get(shape.key, 0) + cores
+
+    def _room_in_s(self, job: JobClass, quote: Quote) -> float:
+        """Until running jobs have made room at the shape's site for this class, and those before it."""
+        needs_s = quote.least_left_s(quote.own / 2)
+        needs_s = max(needs_s, quote.safe_s) if needs_s > self.guess_within_s(job) else needs_s
+        wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
+        return self.outlook.room_in_s(quote.shape, job.need.cores, step_up(needs_s), wanted)
+
+    def _bound_s(self, job: JobClass) -> float | None:
+        """At speed 1."""
+        return job.estimate.bound_s if job.estimate and self.settings.prediction else None
+
+    def _quotes(self, job: JobClass) -> dict[str, Quote]:
+        settings = self.settings
+        tariffs = [tariff for key in job.shapes if (tariff := self.tariffs.get(key))]
+        longest_s = max([tariff.shape.usable_s for tariff in tariffs], default=0)
+        estimate = job.estimate if job.estimate and settings.prediction else unpredicted(job)
+        bound_s = self._bound_s(job) if may_be_guessed(job, longest_s) else None
+        plain_s, within_s = unguessed_s(job, longest_s), self.guess_within_s(job)
+        may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
+        quotes = {}
+        for tariff in tariffs:
+            shape = tariff.shape
+            needs_s = plain_s if bound_s is None else guessed_s(job, bound_s / shape.speed, longest_s)
+            quote = quotes[tariff.key] = Quote(job, estimate, tariff, needs_s, settings.wait_price)
+            quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
+            if not quote.fills:  # the second half of a drone's life is a gap to a job that fits it only by a guess
+                quote.needs_s = max(needs_s, min(job.runtime_s, shape.usable_s // 2))
+            if quote.needs_s > shape.usable_s:
+                continue
+            # Unless its declared time fits, a new drone must end early enough, whenever it may start.
+            if (late_s := within_s - 2 * shape.start_s - 1800) < shape.usable_s < quote.safe_s:
+                quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * shape.usable_s) else 0
+            quote.stake = quote.risk(quote.fresh_s)
+        return quotes

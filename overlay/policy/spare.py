@@ -1,0 +1,107 @@
+"""How much room to have beyond what waiting jobs need: what to launch ahead, keep pending, cancel or let go."""
+
+import math
+
+from overlay.model.drone import NOT_STARTED, Drone
+from overlay.model.wording import span
+from overlay.policy.bill import Tariff
+from overlay.policy.placement import GOING_RATIO, Placement
+
+# Shares of the busy cores: with less than these free or on their way, a drone is launched ahead, or kept pending.
+# They are for a site that takes this long to start one, and fall with the root of that time.
+LAUNCH_BELOW, KEEP_BELOW, SLOW_S = 0.2, 0.4, 2400
+# A drone with less time left than this share of its walltime is no reserve.
+WORN_SHARE = 1 / 8
+DEAR_RATIO = 1.6
+# A drone that nobody needs keeps its place in a queue for this share of the wait, for the next job that comes.
+KEEP_PLACE = 0.8
+# The share of the last hundred or so launches that were not needed; above it, launching gets more careful.
+FUTILE, MOST_FUTILE, MEMORY = "futile share", 0.33, 0.01
+HESITATION = 3  # for each point above, jobs wait this many points of a drone's time to come before it is launched
+
+
+def hesitation(placement: Placement) -> float:
+    return HESITATION * max(0.0, placement.snapshot.memory.get(FUTILE, 0) - MOST_FUTILE)
+
+
+def keep_spare_room(placement: Placement) -> dict[str, float]:
+    """Returns what it must remember."""
+    unneeded = [room for room in placement.coming if not room.laid and room.drone and room.drone.state in NOT_STARTED]
+    empty = [room for room in placement.serving if not room.laid and room.drone and not room.drone.used.cores]
+    futile = placement.snapshot.memory.get(FUTILE, 0)
+    if unneeded or empty or placement.jobs:
+        busy = sum([drone.used.cores for drone in placement.snapshot.drones])
+        spare = _in_busy_drones(placement)
+        for room in empty:
+            spare += 0 if room.drone is None or _let_go(placement, room.drone, spare) else room.free.cores
+        spare += sum(room.free.cores for room in placement.coming if room not in unneeded) + placement.launched_spare
+        for room in sorted(unneeded, key=lambda room: room.drone.requested_at if room.drone else 0):
+            if room.drone and not room.drone.standing:
+                if _is_worth_keeping(placement, room.drone, spare, busy):
+                    spare += room.free.cores
+                else:
+                    placement.retirements[room.drone.name] = "no waiting job needs it"
+        if placement.settings.thrifty and futile <= MOST_FUTILE:
+            _launch_ahead(placement, spare, busy)
+    if placement.settings.thrifty and (placement.launches or placement.retirements):
+        wasted = sum(not drone.worked for drone in placement.snapshot.drones if drone.name in placement.retirements)
+        futile = round(min(1.0, futile * (1 - MEMORY) ** len(placement.launches) + wasted * MEMORY), 5)
+    return {FUTILE: futile} if futile else {}
+
+
+def _in_busy_drones(placement: Placement) -> int:
+    return sum(
+        room.free.cores
+        for room in placement.serving
+        if (drone := room.drone)
+        and drone.used.cores
+        and room.left_s > WORN_SHARE * drone.walltime_s
+        and not _is_dear(placement, placement.tariffs[room.key])
+    )
+
+
+def _is_dear(placement: Placement, tariff: Tariff, ratio: float = DEAR_RATIO) -> bool:
+    return tariff.rate > ratio * placement.lowest_rate(tariff.shape.size.gpus)
+
+
+def _let_go(placement: Placement, drone: Drone, spare: int) -> bool:
+    """Drain an empty drone, rather than pay for its `idle_exit`."""
+    if drone.standing or drone.name in placement.gaps:
+        return False
+    if spare >= drone.size.cores:
+        placement.retirements[drone.name] = f"it is empty, and busy drones have {spare} cores free"
+    elif _is_dear(placement, placement.tariffs[drone.shape_key]) and drone.worked:
+        placement.retirements[drone.name] = "it is empty, and too dear to keep waiting for jobs"
+    return drone.name in placement.retirements
+
+
+def _is_worth_keeping(placement: Placement, drone: Drone, spare: int, busy: int) -> bool:
+    if drone.name in placement.backed_up:
+        return True
+    tariff = placement.tariffs[drone.shape_key]
+    if _is_dear(placement, tariff):
+        return False
+    queue_s = tariff.shape.start_s - tariff.shape.boot_s
+    early = placement.now - drone.requested_at < KEEP_PLACE * queue_s
+    return spare < (busy if early else KEEP_BELOW * busy * min(1.0, math.sqrt(queue_s / SLOW_S)))
+
+
+def _launch_ahead(placement: Placement, spare: int, busy: int) -> None:
+    """At the best site, if it is slow to start, before the quicker ones that are as good have run out of room."""
+    usable = {shape.key for job in placement.jobs[:32] if not job.stale for shape in placement.shapes_for(job)}
+    good = [t for t in placement.tariffs.values() if not _is_dear(placement, t, GOING_RATIO) and not t.shape.size.gpus]
+    best = min(good, key=lambda t: (-t.shape.start_s, t.shape.size.cores), default=None)
+    if best is None or best.key not in usable or _is_dear(placement, best, 1.1):
+        return
+    if not (quicker := {t.site.name: t.site for t in good if t.site is not best.site}):
+        return
+    for name, site in quicker.items():
+        spare += (site.limits.cores or busy + placement.allowances[name].cores) - placement.allowances[name].cores
+    wanted = LAUNCH_BELOW * busy * math.sqrt(best.shape.start_s / SLOW_S)
+    if (
+        spare < wanted
+        and not placement.allowances[best.site.name].refusal(best.shape)
+        and not placement.refusal(best.shape)
+    ):
+        reason = f"{busy} cores are busy, only {spare} more are at hand, and this one takes {span(best.shape.start_s)}"
+        placement.launch(best.shape, [], f"{reason} to come")

@@ -1,0 +1,111 @@
+"""The daemon's predictors, told what the simulated pool and sites would show. Training takes no simulated time."""
+
+from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from overlay.model.drone import Drone
+from overlay.model.estimate import Estimate
+from overlay.model.history import Submission
+from overlay.model.job import JobClass, RunningJob
+from overlay.model.site import Site
+from overlay.model.snapshot import PolicySettings
+from overlay.policy.decide import plans_by_ends, predicts
+from overlay.predict.predictor import Predictor, train
+from overlay.predict.running import due_at, running_job
+from overlay.predict.waits import StartTimes
+from overlay.setup import Setup
+from overlay.twin.queue import Line
+from overlay.twin.traces.trace import Trace, submission_of
+
+ESTIMATE_LASTS_S = 300
+SHAPES_LAST_S = 120
+
+
+class _Running(NamedTuple):
+    drone: str
+    shape: str
+    started_at: float
+    estimate: Estimate | None
+
+
+class Learner:
+    def __init__(self, setup: Setup, trace: Trace, policy: PolicySettings) -> None:
+        self._trace, self._default_s, self._hints = trace, setup.default_runtime_s, setup.speed_hints
+        self._predictor = Predictor(setup.speed_hints) if predicts(policy) else None
+        self._by_ends = plans_by_ends(policy)
+        self._start_times = StartTimes()
+        self._estimates: dict[Submission, tuple[Estimate | None, float]] = {}  # with when each was made
+        self._running: dict[int, _Running] = {}
+        self._jobs: dict[str, dict[int, RunningJob]] = {}  # by drone
+        self._due: list[tuple[float, int, float]] = []  # when, job, and its start
+        self._changed: set[str] = set()
+        self._marked: dict[str, tuple[Site, Site, float]] = {}  # as given, as marked, and when
+
+    def started(self, index: int, drone: Drone, at: float) -> None:
+        estimate = None
+        if self._predictor:
+            self._predictor.started(index, submission := submission_of(self._trace.jobs[index]), drone.shape_key, at)
+            estimate = self._estimates.get(submission, (None, 0))[0]
+        if self._by_ends:
+            self._running[index] = _Running(drone.name, drone.shape_key, at, estimate)
+            heappush(self._due, (at, index, at))
+
+    def ended(self, index: int, at: float, *, finished: bool) -> None:
+        if self._predictor:
+            self._predictor.ended(index, at, finished=finished)
+        if (running := self._running.pop(index, None)) and self._jobs.get(running.drone, {}).pop(index, None):
+            self._changed.add(running.drone)
+
+    def observe(self, drones: Sequence[Drone], now: float) -> None:
+        if self._by_ends:
+            self._start_times.observe(drones, now)
+        if self._predictor and (lesson := self._predictor.lesson(now)):
+            self._predictor.adopt(train(lesson))
+
+    def changed_jobs(self, now: float) -> Iterator[tuple[str, tuple[RunningJob, ...]]]:
+        """By drone."""
+        while self._due and self._due[0][0] <= now:
+            _, index, started_at = heappop(self._due)
+            if (running := self._running.get(index)) and running.started_at == started_at:
+                job = self._trace.jobs[index]
+                self._jobs.setdefault(running.drone, {})[index] = seen = running_job(
+                    running.estimate,
+                    cores=job.cores,
+                    started_at=started_at,
+                    plain_s=job.declared_s or self._default_s,
+                    speed=self._speed(running.shape),
+                    now=now,
+                )
+                heappush(self._due, (due_at(seen, now), index, started_at))
+                self._changed.add(running.drone)
+        while self._changed:
+            jobs = tuple(self._jobs[name := self._changed.pop()].values())
+            if not jobs:
+                del self._jobs[name]
+            yield name, jobs
+
+    def estimated(self, lines: Sequence[Line], now: float) -> list[JobClass]:
+        if self._predictor:
+            waiting = [line.submission for line in lines if line.submission]
+            kept = self._estimates
+            self._estimates = {s: kept[s] for s in waiting if s in kept and now - kept[s][1] < ESTIMATE_LASTS_S}
+            if new := [submission for submission in waiting if submission not in self._estimates]:
+                self._estimates |= {s: (e, now) for s, e in zip(new, self._predictor.estimates(new, now), strict=True)}
+            for line in lines:
+                if line.submission and (estimate := self._estimates[line.submission][0]) is not line.view.estimate:
+                    line.view = replace(line.view, estimate=estimate)
+        return [line.view for line in lines]
+
+    def marked(self, site: Site, now: float) -> Site:
+        if not self._by_ends:
+            return site
+        if (last := self._marked.get(site.name)) is None or last[0] is not site or now - last[2] >= SHAPES_LAST_S:
+            shapes = (replace(self._start_times.marked(s, now), speed=self._speed(s.key)) for s in site.shapes)
+            last = self._marked[site.name] = site, replace(site, shapes=tuple(shapes)), now
+        return last[1]
+
+    def _speed(self, shape_key: str) -> float:
+        return (self._predictor.speeds if self._predictor else self._hints).get(shape_key, 1.0)
