@@ -111,6 +111,13 @@ class Overlay:
         assert [row[:2] for row in rows] == [["0", "1"]] * count
         return [row[2] for row in rows]
 
+    def read(self, job, *expressions):
+        """Of a job that is in the queue or has left it."""
+        for tool in ("condor_q", "condor_history"):
+            if found := self.lab.run(tool, str(job), "-af:t", *expressions).splitlines():
+                return found[0].split("\t")
+        return []
+
     def wait_until_empty(self):
         wait_for(lambda: not self.slurm_jobs("PD,R,CG") and not self.drones(), "all drones to go", 120)
 
@@ -135,7 +142,7 @@ class Helm:
     """The daemon's side of the pool with no policy: a test gives the routes and orders, and turns each cycle itself."""
 
     def __init__(self, overlay, instance="lab"):
-        self.lab = overlay.lab
+        self.lab, self.read = overlay.lab, overlay.read
         self.setup = load_setup(overlay.save())
         offers = {key: offer(design, {}) for key, design in self.setup.designs.items()}
         self.interest = Interest(instance=instance, offers=offers, default_runtime_s=10)
@@ -175,10 +182,3 @@ class Helm:
 
     def obstacles(self, cluster):
         return self._runner.run(self._pool.inspect(None, cluster, 0))[0].obstacles
-
-    def read(self, job, *expressions):
-        """Of a job that is in the queue or has left it."""
-        for tool in ("condor_q", "condor_history"):
-            if found := self.lab.run(tool, str(job), "-af:t", *expressions).splitlines():
-                return found[0].split("\t")
-        return []

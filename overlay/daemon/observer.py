@@ -23,6 +23,7 @@ from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import DroneSlot, Interest, Offer, PoolView
 from overlay.pool.offer import offer
 from overlay.predict.health import Health
+from overlay.predict.speeds import paced
 from overlay.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ class Observer:
 
     def _as_expected(self, site: Site, setup: Setup, forecast: Forecast, now: float) -> Site:
         timed = (self._fleet.notes.start_times.marked(shape, now) for shape in site.shapes)
-        shapes = tuple(replace(shape, speed=forecast.speeds.get(shape.key, shape.speed)) for shape in timed)
+        shapes = tuple(paced(shape, forecast.speeds) for shape in timed)
         return replace(site, shapes=shapes, carbon=self.carbon.at(setup.config.sites[site.name].carbon, now))
 
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:

@@ -66,6 +66,9 @@ class Gap(Struct, frozen=True, kw_only=True):
     ends_at: float
     for_cores: int = 0  # jobs of at least this width are what it is kept for; 0 in a draining drone
 
+    def is_for(self, cores: int) -> bool:
+        return 0 < self.for_cores <= cores
+
 
 class Order(Struct, frozen=True, kw_only=True):
     """How a drone is to choose its jobs. It holds until a later plan replaces or omits it."""

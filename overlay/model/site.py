@@ -25,6 +25,7 @@ class Shape(Struct, frozen=True, kw_only=True):
     busy_watts: float = 0.0
     fill_kwh: float | None = None  # only a job that is expected to use less fills a gap
     speed: float = 1.0  # as hinted, or learnt
+    untried: bool = False  # unlike others, its site has yet to show its speed
     start_s: float = 0.0  # from a request to a drone that takes jobs, as things stand
     boot_s: float = 0.0  # the part of that which is paid for
 

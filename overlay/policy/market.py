@@ -9,7 +9,7 @@ from overlay.model.job import JobClass
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
 from overlay.policy.bill import JOULES_PER_KWH, Quote, Tariff
-from overlay.policy.guessing import guessed_s, may_be_guessed, step_up, unguessed_s, unpredicted, was_cut_short
+from overlay.policy.guessing import guessed_s, may_be_guessed, unguessed_s, unpredicted, was_cut_short
 from overlay.policy.outlook import Outlook
 from overlay.policy.packing import Packing
 
@@ -75,8 +75,8 @@ class Market(Packing):
     def new_drones(self, job: JobClass) -> list[Quote]:
         """Price the shapes that could be launched for it, and the full ones that it could wait for."""
         quotes, wait_price, offered, full = self.quotes_for(job), self.wait_price(job), [], []
-        for shape in self.shapes_for(job):
-            quote = quotes[shape.key]
+        for quote in quotes.values():
+            shape = quote.shape
             quote.full, quote.wait_s, quote.new = self.refusal(shape) is not None, shape.start_s, math.inf
             if not quote.fresh_s:
                 continue
@@ -105,7 +105,7 @@ class Market(Packing):
         needs_s = quote.least_left_s(quote.own / 2)
         needs_s = max(needs_s, quote.safe_s) if needs_s > self.guess_within_s(job) else needs_s
         wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
-        return self.outlook.room_in_s(quote.shape, job.need.cores, step_up(needs_s), wanted)
+        return self.outlook.room_in_s(quote.shape, job.need.cores, needs_s, wanted)
 
     def _bound_s(self, job: JobClass) -> float | None:
         """At speed 1."""
@@ -127,7 +127,8 @@ class Market(Packing):
             quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
             if not quote.fills:  # the second half of a drone's life is a gap to a job that fits it only by a guess
                 quote.needs_s = max(needs_s, min(job.runtime_s, shape.usable_s // 2))
-            if quote.needs_s > shape.usable_s:
+            if quote.needs_s > shape.usable_s or not shape.size.holds(job.need):
+                quote.fresh_s = 0
                 continue
             # Unless its declared time fits, a new drone must end early enough, whenever it may start.
             if (late_s := within_s - 2 * shape.start_s - 1800) < shape.usable_s < quote.safe_s:

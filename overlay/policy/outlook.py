@@ -1,19 +1,21 @@
 """When drones will come, free cores and go."""
 
 import math
-from bisect import bisect_left
-from itertools import accumulate
+from operator import itemgetter
 
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
+
+# When, at which drone, the cores that a job frees or 0 if the drone is replaced, and until when these can be used.
+Event = tuple[float, int, int, float]
 
 
 class Outlook:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._now = snapshot, snapshot.now
         self._horizons: dict[str, float] = {}
-        self._freed: dict[tuple[object, ...], tuple[list[float], list[int]]] = {}
+        self._events: dict[str, tuple[list[Drone], list[Event]]] = {}  # by site
 
     def horizon_s(self, drone: Drone) -> float:
         """For how long its jobs will hold it."""
@@ -44,28 +46,31 @@ class Outlook:
 
     def room_in_s(self, shape: Shape, cores: int, needs_s: float, wanted_cores: int) -> float:
         """Until a full site has made so much room for jobs of this width and time, in its drones or by their going."""
-        if (key := (shape.site, cores, needs_s)) not in self._freed:
-            freed = sorted(self._releases(shape, cores, needs_s))
-            self._freed[key] = [at - self._now for at, _ in freed], list(accumulate(count for _, count in freed))
-        times_s, totals = self._freed[key]
-        if not totals or not totals[-1]:
-            return shape.usable_s
-        if wanted_cores > totals[-1]:
-            return times_s[-1] * wanted_cores / totals[-1]
-        return max(0.0, times_s[bisect_left(totals, wanted_cores)])
+        drones, events = self._events_at(shape)
+        free, given = [drone.size.cores - drone.used.cores for drone in drones], [0] * len(drones)
+        total, at = 0, self._now
+        for at, n, freed, last_at in events:
+            if not freed:
+                total += max(0, drones[n].size.cores - given[n])
+            elif at + needs_s <= last_at:
+                free[n] += freed
+                if free[n] >= cores:
+                    total, given[n], free[n] = total + free[n], given[n] + free[n], 0
+            if total >= wanted_cores:
+                return max(0.0, at - self._now)
+        return (at - self._now) * wanted_cores / total if total else shape.usable_s
 
-    def _releases(self, shape: Shape, cores: int, needs_s: float) -> list[tuple[float, int]]:
-        freed: list[tuple[float, int]] = []
-        for drone in self._snapshot.drones:
-            if drone.site != shape.site or drone.ends_at is None:
-                continue
-            free, rest, last_at = drone.size.cores - drone.used.cores, drone.size.cores, drone.ends_at - needs_s
-            if not drone.retiring and last_at > self._now and rest >= cores:
-                for ends_at, count in sorted([(j.ends_at, j.cores) for j in drone.jobs if j.ends_at <= last_at]):
-                    if (free := free + count) >= cores:
-                        freed.append((ends_at, free))
-                        free, rest = 0, rest - free
-            # Where the ends of its jobs are not known, it may stay to its own.
-            gone_in_s = self.horizon_s(drone) if drone.jobs or not drone.used.cores else drone.ends_at - self._now
-            freed.append((self._now + gone_in_s + shape.start_s, max(0, rest)))
-        return freed
+    def _events_at(self, shape: Shape) -> tuple[list[Drone], list[Event]]:
+        if shape.site not in self._events:
+            drones = [drone for drone in self._snapshot.drones if drone.site == shape.site and drone.ends_at]
+            events: list[Event] = []
+            for n, drone in enumerate(drones):
+                ends_at = drone.ends_at or 0
+                if not drone.retiring:
+                    events += [(job.ends_at, n, job.cores, ends_at) for job in drone.jobs]
+                # Where the ends of its jobs are not known, it may stay to its own.
+                gone_at = self._now + self.horizon_s(drone) if drone.jobs or not drone.used.cores else ends_at
+                events.append((gone_at + shape.start_s, n, 0, 0))
+            events.sort(key=itemgetter(0))
+            self._events[shape.site] = drones, events
+        return self._events[shape.site]

@@ -1,10 +1,11 @@
 """Laying jobs onto the drones that exist or are on their way, where their bill is lowest."""
 
 import math
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from operator import itemgetter
 
-from overlay.model.drone import Drone, State
+from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Gap
 from overlay.model.snapshot import Snapshot
@@ -28,6 +29,8 @@ NOT_THERE_YET = 0.5
 # Rooms are priced in batches, the fullest first, so that a plan does not grow with jobs times drones.
 BATCH, MOST_BATCHES_IN_VAIN = 24, 4
 
+Shelf = dict[int, dict[Room, None]]  # rooms by their free cores
+
 
 class Placement(Market):
     def __init__(self, snapshot: Snapshot) -> None:
@@ -36,8 +39,9 @@ class Placement(Market):
         self.declined: dict[str, list[tuple[float, Room]]] = {}  # by class: rooms that fit, and their price
         self.ceilings: dict[str, float] = {}  # by class: the most that room is worth, given a new drone's price
         self.backed_up: set[str] = set()  # pending drones whose jobs are not to wait for them alone
-        self._by_free_cores: dict[str, dict[int, dict[Room, None]]] = {}  # by kind of slot or shape key
-        self._filed_under: dict[Room, dict[int, dict[Room, None]]] = {}
+        self._present: dict[str, Shelf] = {}
+        self._expected: dict[str, Shelf] = {}
+        self._shelf_of: dict[Room, Shelf] = {}
         super().__init__(snapshot)
 
     def steers(self, job: JobClass) -> bool:
@@ -49,8 +53,8 @@ class Placement(Market):
         if not (count := room.take(job, self.waiting[job.id])):
             return
         self.placed[job.id].append((room, count))
-        del (filed := self._filed_under[room])[before][room]
-        filed.setdefault(room.free.cores, {})[room] = None
+        del (shelf := self._shelf_of[room])[before][room]
+        shelf.setdefault(room.free.cores, {})[room] = None
         quote = self.quotes_for(job).get(room.key)
         if quote and room.drone:
             self.outlook.extend(room.drone, quote.mean_s)
@@ -62,20 +66,6 @@ class Placement(Market):
             return 1
         return max(1.0, 3 * quote.shape.boot_s / (quote.mean_s + quote.shape.boot_s / 3 + 1))
 
-    def left_for_s(self, job: JobClass, quote: Quote, room: Room) -> float:
-        """The time that the job would have in this room; 0 if it may not go there."""
-        assert room.drone
-        left_s = room.left_s
-        if (gap := self.gaps.get(room.drone.name)) and not 0 < gap.for_cores <= job.need.cores:
-            left_s = min(left_s, gap.ends_at - self.now) if quote.fills else 0
-        if quote.needs_s > left_s:
-            return 0
-        if room.left_s < quote.safe_s:
-            later_s = 0 if room.drone.kind else self.outlook.arrival_s(room.drone, quote.shape)
-            if room.left_s + later_s > self.guess_within_s(job):
-                return 0
-        return left_s
-
     def _lay_on_existing_room(self) -> None:
         self.gaps = standing_gaps(self)
         if not self.jobs:
@@ -84,12 +74,12 @@ class Placement(Market):
             if drone.retiring and drone.name in self.gaps and drone.kind and drone.ends_at:
                 room = Room(drone.size.plus(drone.used, -1), drone.ends_at - self.now, drone)
                 self.present.setdefault(drone.kind, []).append(room)
-        for prefix, rooms_by_key in (("", self.present), (" ", self.expected)):
+        for shelves, rooms_by_key in ((self._present, self.present), (self._expected, self.expected)):
             for key, rooms in rooms_by_key.items():
-                filed = self._by_free_cores[prefix + key] = {}
+                shelf = shelves[key] = {}
                 for room in rooms:
-                    filed.setdefault(room.free.cores, {})[room] = None
-                    self._filed_under[room] = filed
+                    shelf.setdefault(room.free.cores, {})[room] = None
+                    self._shelf_of[room] = shelf
         for job in self.jobs:
             self._lay_by_price(job)
             self.leave_waiting(job)
@@ -100,73 +90,77 @@ class Placement(Market):
         ceiling = best.new + best.tariff.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
         rates = [quote.tariff.rate for quote in ([best] if best else self.quotes_for(job).values())]
         self.ceilings[job.id], self.placed[job.id], self.declined[job.id] = ceiling, [], []
-        rooms, in_vain = self._rooms_for(job), 0
+        quotes, going_rate, steered = self.quotes_for(job), min(rates, default=0), self.steers(job)
+        rooms, in_vain, declined = self._rooms_for(job, quotes), 0, self.declined[job.id]
         while self.waiting[job.id] and in_vain < MOST_BATCHES_IN_VAIN and (batch := list(islice(rooms, BATCH))):
             offers: list[tuple[float, int, float, int, Room]] = []
             for room in batch:
-                if offer := self._offer(job, room, min(rates, default=0)):
-                    if offer[0] <= ceiling:
-                        age = room.drone.requested_at if room.drone else 0
-                        offers.append((offer[1], room.free.cores, age, len(offers), room))
-                    else:
-                        self.declined[job.id].append((offer[0], room))
-            waiting = self.waiting[job.id]
+                drone, quote, price, rank = room.drone, quotes.get(room.key), -math.inf, -math.inf
+                if drone and quote:
+                    if not (left_s := self._left_s(job, quote, room, drone)):
+                        continue
+                    if steered or not drone.kind:
+                        price, rank = self._price(job, quote, room, drone, left_s, going_rate * quote.shape.speed)
+                elif self.needs_s(job, room.key) > room.left_s or (drone and drone.name in self.gaps):
+                    continue
+                if price <= ceiling:
+                    offers.append((rank, room.free.cores, drone.requested_at if drone else 0, len(offers), room))
+                else:
+                    declined.append((price, room))
             for *_, room in sorted(offers):
-                if self.waiting[job.id]:
-                    self.lay(job, room)
-            in_vain += self.waiting[job.id] == waiting and len(offers) < len(batch) and bool(self.declined[job.id])
+                self.lay(job, room)
+                if not self.waiting[job.id]:
+                    break
+            in_vain += not offers and bool(declined)
         unserved = job.count - sum(count for room, count in self.placed[job.id] if not room.drone or room.drone.kind)
         for _, room in self.declined[job.id] if unserved else ():
             if unserved > 0 and room.drone and room.drone.job_class == job.id and not room.drone.kind:
                 self.backed_up.add(room.drone.name)
                 unserved -= room.free.holds(job.need)
 
-    def _rooms_for(self, job: JobClass) -> Iterator[Room]:
+    def _rooms_for(self, job: JobClass, quotes: Mapping[str, Quote]) -> Iterator[Room]:
+        """Those with the cores and the time for it: first the ones that are there, the fullest first."""
         cores = job.need.cores or 1
-        for keys in (job.kinds, [f" {key}" for key in job.shapes]):
-            shelves = [
-                (free, n, rooms)
-                for n, key in enumerate(keys)
-                for free, rooms in self._by_free_cores.get(key, {}).items()
-                if free >= cores and rooms
-            ]
-            shelves.sort(key=lambda shelf: shelf[:2])
-            yield from chain.from_iterable(list(rooms) for _, _, rooms in shelves)
+        for shelves in (
+            [self._present.get(kind, {}) for kind in job.kinds],
+            [self._expected[key] for key in job.shapes if key in self._expected],
+        ):
+            rows = [row for shelf in shelves for row in shelf.items() if row[1] and row[0] >= cores]
+            rows.sort(key=itemgetter(0))
+            for _, rooms in rows:
+                yield from [r for r in rooms if r.key not in quotes or quotes[r.key].needs_s <= r.left_s]
 
-    def _offer(self, job: JobClass, room: Room, going_rate: float) -> tuple[float, float] | None:
-        """The price of one of its cores there, and the room's rank among those that are worth their price."""
-        drone, quote = room.drone, self.quotes_for(job).get(room.key)
-        if drone is None or quote is None:
-            fits = self.needs_s(job, room.key) <= room.left_s and not (drone and drone.name in self.gaps)
-            return (-math.inf, -math.inf) if fits else None
-        if not (left_s := self.left_for_s(job, quote, room)):
-            return None
-        there = drone.state in (State.SERVING, State.DRAINING)
-        if there and not self.steers(job):
-            return -math.inf, -math.inf
-        return self._price(job, quote, room, drone, left_s, going_rate * quote.shape.speed)
+    def _left_s(self, job: JobClass, quote: Quote, room: Room, drone: Drone) -> float:
+        """The time that the job would have in this room; 0 if it may not go there."""
+        if room.left_s < quote.safe_s:
+            later_s = 0 if drone.kind else self.outlook.arrival_s(drone, quote.shape)
+            if room.left_s + later_s > self.guess_within_s(job):
+                return 0
+        if (gap := self.gaps.get(drone.name)) is None or gap.is_for(job.need.cores):
+            return room.left_s
+        left_s = min(room.left_s, gap.ends_at - self.now)
+        return left_s if quote.fills and quote.needs_s <= left_s else 0
 
     def _price(
         self, job: JobClass, quote: Quote, room: Room, drone: Drone, left_s: float, going: float
     ) -> tuple[float, float]:
-        shape, held, cores = quote.shape, quote.tariff.held, job.need.cores or 1
+        """The price of one of its cores there, and the room's rank among those that are worth their price."""
+        shape, held, cores, free = quote.shape, quote.tariff.held, job.need.cores or 1, room.free.cores
+        if self.gaps and (gap := self.gaps.get(drone.name)) and gap.is_for(cores):
+            return -math.inf, -math.inf
         beyond_s = quote.estimate.beyond(self.outlook.horizon_s(drone) * shape.speed)[1] / shape.speed
         price = quote.working + quote.risk(left_s) + beyond_s * held
         price += (quote.mean_s - beyond_s) * PAID_SHARE * min(held, going)
-        taken = cores * max(1, min(self.waiting[job.id], room.free.cores // cores))
-        others = drone.size.cores / taken - 1
-        if drone.worked and not drone.standing:
-            price += beyond_s * others * max(0.0, held - GOING_RATIO * going)
-        rank = OUTLASTING * beyond_s * held * min(others, MOST_OUTLASTED)
-        leftover = 1 - cores / room.free.cores
-        rank += quote.mean_s * going * (FRESHNESS * min(1.0, room.left_s / 86400) + LEFTOVER * leftover)
+        rank = quote.mean_s * going * (FRESHNESS * min(1.0, room.left_s / 86400) + LEFTOVER * (1 - cores / free))
+        if beyond_s:
+            others = drone.size.cores / (cores * min(self.waiting[job.id], free // cores)) - 1
+            rank += OUTLASTING * beyond_s * held * min(others, MOST_OUTLASTED)
+            if drone.worked and not drone.standing and held > GOING_RATIO * going:
+                price += beyond_s * others * (held - GOING_RATIO * going)
         if not drone.kind:
             price += self.wait_price(job) * self.outlook.arrival_s(drone, shape)
             rank += NOT_THERE_YET * quote.own
         rank += price
-        gap = self.gaps.get(drone.name)
-        if gap and 0 < gap.for_cores <= cores:
-            return -math.inf, -math.inf
         if drone.job_class == job.id and not drone.worked and self.now - drone.requested_at < self.settings.patience_s:
             return -math.inf, rank
         return price if drone.worked else price - AT_HAND * quote.own - held * shape.boot_s, rank

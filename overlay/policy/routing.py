@@ -81,7 +81,7 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
     for room, _ in placement.placed[job.id]:
         if room.drone:
             gap = placement.gaps.get(room.drone.name)
-            filling = gap and not 0 < gap.for_cores <= job.need.cores
+            filling = gap and not gap.is_for(job.need.cores)
             meant[room.key] = min(meant.get(room.key, math.inf), 0 if filling else room.left_s)
     for drone in placement.snapshot.drones if placement.gaps else ():
         if (gap := placement.gaps.get(drone.name)) and gap.for_cores == job.need.cores and drone.shape_key in quotes:

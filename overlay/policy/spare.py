@@ -5,14 +5,14 @@ import math
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.wording import span
 from overlay.policy.bill import Tariff
-from overlay.policy.placement import GOING_RATIO, Placement
+from overlay.policy.placement import Placement
 
 # Shares of the busy cores: with less than these free or on their way, a drone is launched ahead, or kept pending.
 # They are for a site that takes this long to start one, and fall with the root of that time.
 LAUNCH_BELOW, KEEP_BELOW, SLOW_S = 0.2, 0.4, 2400
 # A drone with less time left than this share of its walltime is no reserve.
 WORN_SHARE = 1 / 8
-DEAR_RATIO = 1.6
+GOOD_RATIO, DEAR_RATIO = 1.25, 1.6  # to the lowest price of work
 # A drone that nobody needs keeps its place in a queue for this share of the wait, for the next job that comes.
 KEEP_PLACE = 0.8
 # The share of the last hundred or so launches that were not needed; above it, launching gets more careful.
@@ -41,7 +41,7 @@ def keep_spare_room(placement: Placement) -> dict[str, float]:
                     spare += room.free.cores
                 else:
                     placement.retirements[room.drone.name] = "no waiting job needs it"
-        if placement.settings.thrifty and futile <= MOST_FUTILE:
+        if placement.settings.thrifty and placement.jobs and futile <= MOST_FUTILE:
             _launch_ahead(placement, spare, busy)
     if placement.settings.thrifty and (placement.launches or placement.retirements):
         wasted = sum(not drone.worked for drone in placement.snapshot.drones if drone.name in placement.retirements)
@@ -87,21 +87,29 @@ def _is_worth_keeping(placement: Placement, drone: Drone, spare: int, busy: int)
 
 
 def _launch_ahead(placement: Placement, spare: int, busy: int) -> None:
-    """At the best site, if it is slow to start, before the quicker ones that are as good have run out of room."""
-    usable = {shape.key for job in placement.jobs[:32] if not job.stale for shape in placement.shapes_for(job)}
-    good = [t for t in placement.tariffs.values() if not _is_dear(placement, t, GOING_RATIO) and not t.shape.size.gpus]
-    best = min(good, key=lambda t: (-t.shape.start_s, t.shape.size.cores), default=None)
-    if best is None or best.key not in usable or _is_dear(placement, best, 1.1):
-        return
-    if not (quicker := {t.site.name: t.site for t in good if t.site is not best.site}):
-        return
-    for name, site in quicker.items():
-        spare += (site.limits.cores or busy + placement.allowances[name].cores) - placement.allowances[name].cores
-    wanted = LAUNCH_BELOW * busy * math.sqrt(best.shape.start_s / SLOW_S)
-    if (
-        spare < wanted
-        and not placement.allowances[best.site.name].refusal(best.shape)
-        and not placement.refusal(best.shape)
+    """At the slowest of the good sites, before the others have run out of room.
+
+    A site that is a little dearer may be faster, which only a drone there can show.
+    """
+    good = [
+        tariff
+        for tariff in placement.tariffs.values()
+        if not tariff.shape.size.gpus
+        and not _is_dear(placement, tariff, DEAR_RATIO if tariff.shape.untried else GOOD_RATIO)
+    ]
+    best = min(good, key=lambda t: (not t.shape.untried, -t.shape.start_s, t.rate, t.shape.size.cores), default=None)
+    if best is None or not (
+        others := {t.site.name: t.site for t in good if t.site is not best.site and not t.shape.untried}
     ):
-        reason = f"{busy} cores are busy, only {spare} more are at hand, and this one takes {span(best.shape.start_s)}"
-        placement.launch(best.shape, [], f"{reason} to come")
+        return
+    for name, site in others.items():
+        spare += busy if site.limits.cores is None else site.limits.cores - placement.allowances[name].cores
+    shape = best.shape
+    if shape.untried and any(drone.site == shape.site for drone in placement.snapshot.drones):
+        return
+    if spare >= LAUNCH_BELOW * busy * (2 if shape.untried else math.sqrt(shape.start_s / SLOW_S)):
+        return
+    usable = any(shape in placement.shapes_for(job) for job in placement.jobs if not job.stale)
+    if usable and not (placement.refusal(shape) or placement.allowances[shape.site].refusal(shape)):
+        why = "this site is untried" if shape.untried else f"this one takes {span(shape.start_s)} to come"
+        placement.launch(shape, [], f"{busy} cores are busy, only {spare} more are at hand, and {why}")

@@ -10,10 +10,14 @@ from collections.abc import Mapping
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
+
+from overlay.model.site import Shape
 
 MOST_COMPARISONS = 300  # for each two shapes
 # Standard deviations, of logarithms.
-SITE_PRIOR, SHAPE_PRIOR, BEST_COMPARISON, WELL_KNOWN = 0.3, 0.05, 0.03, 0.06
+SITE_PRIOR, SHAPE_PRIOR, BEST_COMPARISON, WELL_KNOWN = 0.3, 0.05, 0.03, 0.1
+FLUKE = 0.6  # by which a single comparison can be off, however alike such siblings were before
 OVERHEAD_S = 3  # that a start may add, on any machine
 
 
@@ -24,20 +28,29 @@ class Speed(Struct, frozen=True, kw_only=True):
     comparisons: int
 
 
+def paced(shape: Shape, speeds: Mapping[str, float]) -> Shape:
+    """With its own speed if that is among `speeds`, and else with that of its site's other shapes."""
+    if shape.key in speeds:
+        return replace(shape, speed=speeds[shape.key])
+    others = [speed for key, speed in speeds.items() if key.startswith(f"{shape.site}/")]
+    return replace(shape, speed=min(others)) if others else replace(shape, untried=bool(speeds))
+
+
 class Speeds:
     def __init__(self, hints: Mapping[str, float]) -> None:
         self._hints = dict(hints)
-        self.by_shape = dict(hints)
+        self.by_shape = dict(hints)  # leaves out the sites of which too little is known
         self._comparisons: dict[tuple[str, str], deque[tuple[float, float]]] = {}
         self._solve_above: dict[str, int] = dict.fromkeys(hints, 0)  # comparisons, by shape
         self._counts: Counter[str] = Counter()
+        self._first_site = ""
 
     def meet(self, shape: str) -> None:
         """Until it has been compared, a shape is taken to be as fast as the rest of its site."""
         if shape not in self._solve_above:
             self._solve_above[shape] = 0
-            if self._comparisons:
-                self._solve()
+            self._first_site = self._first_site or shape.partition("/")[0]
+            self._solve()
 
     def compare(self, shapes: tuple[str, str], walls_s: tuple[float, float], spread: float) -> float:
         """`spread` is how much such siblings differed so far, in the logarithm. Returns it, brought up to date."""
@@ -82,14 +95,15 @@ class Speeds:
             pull[pair] += [weight * ratio, -weight * ratio]
             support[pair] += weight
         logs = np.linalg.solve(precision, pull)
-        known = support > WELL_KNOWN**-2
+        known = hinted | np.array([support[sites == site].sum() > WELL_KNOWN**-2 for site in sites])
+        if not known.any():
+            known = sites == self._first_site
         if hinted.any():
             logs -= (logs - prior)[hinted].mean()
-        elif known.any():
-            logs -= logs[known].min()
-        else:
-            return
-        self.by_shape = {shape: round(math.exp(log), 3) for shape, log in zip(shapes, logs.clip(-4, 4), strict=True)}
+        else:  # the shape that is surest to be slow, since every run time that has been learnt hangs on this scale
+            logs -= logs[np.argmin(np.where(known, logs + 2 / np.sqrt(support + SITE_PRIOR**-2), np.inf))]
+        speeds = np.exp(logs.clip(-4, 4)).round(3).tolist()
+        self.by_shape = {shape: speed for shape, speed, sure in zip(shapes, speeds, known, strict=True) if sure}
 
 
 def _consensus(comparisons: deque[tuple[float, float]]) -> tuple[float, float]:
@@ -100,4 +114,4 @@ def _consensus(comparisons: deque[tuple[float, float]]) -> tuple[float, float]:
     # The median of so many lies this far, in rank, from the true one.
     doubt = 0.5 / math.sqrt(count)
     low, median, high = np.interp([0.5 - 2 * doubt, 0.5, 0.5 + 2 * doubt], cumulated, ratios)
-    return float(median), float(1 / (((high - low) / 4) ** 2 + 1 / weights.sum() + 0.005**2))
+    return float(median), float(1 / (((high - low) / 4) ** 2 + 1 / weights.sum() + (FLUKE / count) ** 2 + 0.005**2))

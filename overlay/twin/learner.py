@@ -15,6 +15,7 @@ from overlay.model.snapshot import PolicySettings
 from overlay.policy.decide import plans_by_ends, predicts
 from overlay.predict.predictor import Predictor, train
 from overlay.predict.running import due_at, running_job
+from overlay.predict.speeds import paced
 from overlay.predict.waits import StartTimes
 from overlay.setup import Setup
 from overlay.twin.queue import Line
@@ -103,7 +104,8 @@ class Learner:
         if not self._by_ends:
             return site
         if (last := self._marked.get(site.name)) is None or last[0] is not site or now - last[2] >= SHAPES_LAST_S:
-            shapes = (replace(self._start_times.marked(s, now), speed=self._speed(s.key)) for s in site.shapes)
+            speeds = self._predictor.speeds if self._predictor else {}
+            shapes = (paced(self._start_times.marked(shape, now), speeds) for shape in site.shapes)
             last = self._marked[site.name] = site, replace(site, shapes=tuple(shapes)), now
         return last[1]
 

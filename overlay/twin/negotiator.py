@@ -33,7 +33,7 @@ def admits(pilot: Pilot, line: Line, now: float, epoch: float) -> bool:
 
 def filled_gap(pilot: Pilot, line: Line) -> Gap | None:
     """The gap, if any, in which these jobs would be fillers."""
-    return gap if (gap := pilot.gap) and not 0 < gap.for_cores <= line.view.need.cores else None
+    return gap if (gap := pilot.gap) and not gap.is_for(line.view.need.cores) else None
 
 
 def reuse_claims(
@@ -62,19 +62,22 @@ def negotiate(
     """
     if not (hosts := sorted((pilot for pilot in pilots if pilot.accepting and pilot.free.cores), key=_fullness)):
         return
-    widest, longest_s = hosts[-1].free.cores, max(pilot.ends_s for pilot in hosts) - now
+    widest = hosts[-1].free.cores
+    unrouted_s = max((pilot.ends_s for pilot in hosts if not pilot.routed_only), default=now) - now
     by_owner: dict[str, list[tuple[int, Line]]] = {}
     for line in lines:
-        if line.view.need.cores <= widest and (line.route or line.asks_s <= longest_s):
+        if line.view.need.cores <= widest and (line.route or line.asks_s <= unrouted_s):
             heappush(by_owner.setdefault(line.view.owner, []), (line.jobs[0][0], line))
     turns = [(running_cores.get(owner, 0), own[0][0], owner) for owner, own in by_owner.items()]
     heapify(turns)
     while turns and hosts:
         own = by_owner[owner := heappop(turns)[2]]
         line = heappop(own)[1]
-        need = line.view.need
+        need, only = line.view.need, line.route.drones if line.route else ()
         for place, pilot in enumerate(hosts):
-            if pilot.free.cores >= need.cores and admits(pilot, line, now, epoch) and pilot.free.holds(need):
+            if pilot.free.cores < need.cores or (only and pilot.record.name not in only):
+                continue
+            if admits(pilot, line, now, epoch) and pilot.free.holds(need):
                 yield line, hosts.pop(place)
                 if pilot.free.cores:
                     insort(hosts, pilot, key=_fullness)

@@ -4,11 +4,11 @@ import random
 import time
 
 
-def write_history(lab, count, first_cluster=100_000):
+def write_history(lab, count, first_cluster=100_000, sizes=(10, 60, 400), **attributes):
     """A job's argument gives its run time, which a model can learn and the rules cannot."""
     chance, began, lines = random.Random(1), int(time.time()) - 60 * count - 7200, []
     for n in range(count):
-        size, started_at, cluster = chance.choice([10, 60, 400]), began + 60 * n, first_cluster + n
+        size, started_at, cluster = chance.choice(sizes), began + 60 * n, first_cluster + n
         ended_at = started_at + round(size * chance.uniform(0.9, 1.1))
         ad = {
             "MyType": '"Job"',
@@ -24,6 +24,7 @@ def write_history(lab, count, first_cluster=100_000):
             "JobCurrentStartDate": started_at,
             "CompletionDate": ended_at,
             "LastRemoteHost": '"slot1@elsewhere"',
+            **attributes,
         }
         lines += [f"{name} = {value}" for name, value in ad.items()]
         lines.append(

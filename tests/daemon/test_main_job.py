@@ -32,7 +32,8 @@ def test_drones_come_for_the_jobs_and_go(overlay, policy):
     assert spent == pytest.approx(figures.allocated_core_s / 3600 * 0.01, rel=0.1)
     (explained,) = overlay.json("explain", f"{cluster}.0")
     story = overlay.command("explain", explained["job"]["drone"])
-    assert all(step in story for step in ("planned: ", "serving", "ended, done", "leaving: idle"))
+    assert all(step in story for step in ("planned: ", "serving", "ended, done"))
+    assert "leaving: idle" in story or (policy == "overlay" and "it is empty" in story and "leaving: drained" in story)
     assert list((overlay.lab.work_dir / ".overlay").iterdir()) == []
     assert overlay.lab.ssh_log.read_text().count("Accepted publickey") == 1
     assert overlay.stop() == 0
