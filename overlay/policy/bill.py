@@ -12,7 +12,8 @@ from overlay.model.snapshot import PolicySettings
 # What a free core-hour is taken to cost, so that among free shapes the one that is filled best still wins.
 LEAST_PRICE = 1e-9
 # A killed run counts as many times what it cost. Jobs outrun their curves in batches, and owners mind a restart.
-KILL_WEIGHT = 12
+# It is less where an owner has declared no time, since no drone is then sure to be long enough.
+KILL_WEIGHT, UNDECLARED_KILL_WEIGHT = 12, 3
 # A learnt speed may be too high by this much.
 SPEED_DOUBT = 1.1
 JOULES_PER_KWH = 3.6e6
@@ -68,7 +69,8 @@ class Quote:
         self.joules = modelled if learnt is None else learnt
         self.working = tariff.kwh * max(0.0, self.joules / cores - mean_s * idle_watts) / JOULES_PER_KWH
         self.own = tariff.held * mean_s + self.working
-        self.loss = KILL_WEIGHT * (tariff.held + tariff.working + wait_price / 3600)
+        weight = KILL_WEIGHT if job.basis == "declared" else UNDECLARED_KILL_WEIGHT
+        self.loss = weight * (tariff.held + tariff.working + wait_price / 3600)
         # With this much left, it is no guess that the job fits.
         self.safe_s = job.runtime_s * min(1, SPEED_DOUBT / shape.speed) if job.basis == "declared" else 0.0
         self.fills = False  # it may be a filler

@@ -88,11 +88,13 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
             meant[drone.shape_key] = min(meant.get(drone.shape_key, math.inf), (drone.ends_at or 0) - gap.ends_at)
     times_s = {key: math.ceil(placement.needs_s(job, key)) for key in meant}
     sites = {placement.shapes[key].site for key in meant}
+    shapes = placement.shapes_for(job)
+    sites |= {s.site for s in shapes if quotes[s.key].fresh_s and quotes[s.key].own + quotes[s.key].stake <= ceiling}
+    if not placement.steers(job) or len(sites) == len(placement.sites):
+        sites.clear()
     within_s, guesses = int(placement.guess_within_s(job)), {}
-    for shape in placement.shapes_for(job):
+    for shape in (shape for shape in shapes if shape.site in sites or not sites):
         quote = quotes[key := shape.key]
-        if quote.fresh_s and quote.own + quote.stake <= ceiling:
-            sites.add(shape.site)
         time_s = quote.least_left_s(max(0.0, min(ceiling - quote.own, quote.own)) + quote.own / 10)
         if time_s > quote.needs_s:
             most_s = most_to_ask(int(meant.get(key, shape.usable_s)))
@@ -100,13 +102,12 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
         times_s[key] = math.ceil(time_s)
         if time_s < quote.safe_s and within_s < min(quote.safe_s, shape.usable_s):
             guesses[key] = within_s
-    everywhere = not placement.steers(job) or len(sites) == len(placement.sites)
     reason = "an earlier run was cut short" if was_cut_short(job) else "their bill is low enough there"
     return Route(
         job_class=job.id,
         runtime_s=max(times_s.values()),
         runtimes_s=times_s,
-        sites=() if everywhere else tuple(sorted(sites)),
+        sites=tuple(sorted(sites)),
         fills=fills,
         guess_within_s=guesses,
         reason=reason,

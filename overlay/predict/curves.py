@@ -36,6 +36,11 @@ class Curves:
         np.maximum(marks_s[:, 1], declared_s, out=marks_s[:, 1], where=marks_s[:, 1] > NEARLY * declared_s)
         return marks_s
 
+    def end_at_declared(self, bounds_s: Floats) -> None:
+        """What little chance lies beyond both the bound and the declared time would otherwise make up the mean."""
+        most_s = np.where(self._declared_s > 0, np.maximum(self._declared_s, bounds_s), np.inf)
+        self.chances[self.times_s > most_s[:, None]] = 0
+
     def times_with(self, *chances: float) -> Floats:
         """By job, the time that it outlasts with each of these chances."""
         wanted, jobs = np.array(chances), np.arange(len(self.chances))[:, None]

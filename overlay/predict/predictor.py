@@ -29,6 +29,7 @@ RUNS_TO_REPORT_ON = 1000
 SHORTEST_S = 0.01
 FRESH_S = 3600
 DAY_S = 86400
+SIBLINGS_FOR_S, MOST_NEIGHBOURS = 2 * DAY_S, 5  # for comparing speeds
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -59,9 +60,9 @@ class _Run(Struct, gc=False):
 
 
 class _Siblings(Struct, gc=False):
-    """The run that started last, to compare the next with."""
+    """The run that started last on each shape, to compare the next with."""
 
-    latest: "_Running"
+    latest: "dict[str, _Running]"
     spread: float = 0.7
 
 
@@ -69,7 +70,7 @@ class _Running(Struct, gc=False):
     run: _Run
     lineage: Lineage
     cores: int
-    neighbours: list[_Run]  # the siblings that started just before and just after
+    neighbours: list[_Run]  # siblings that started shortly before or after
     submission: Submission
 
 
@@ -124,14 +125,15 @@ class Predictor:
         if not shape:
             return
         self._speeds.meet(shape)
-        if siblings := self._siblings.get(submission):
-            previous, siblings.latest = siblings.latest, running
-            if at - previous.run.started_at < DAY_S / 2:
+        if (siblings := self._siblings.get(submission)) is None:
+            siblings = self._siblings[submission] = _Siblings({})
+            _trim(self._siblings)
+        for other, previous in siblings.latest.items():
+            recent = at - previous.run.started_at < (DAY_S / 2 if other == shape else SIBLINGS_FOR_S)
+            if recent and len(previous.neighbours) < MOST_NEIGHBOURS:
                 previous.neighbours.append(running.run)
                 running.neighbours.append(previous.run)
-        else:
-            self._siblings[submission] = _Siblings(running)
-            _trim(self._siblings)
+        siblings.latest[shape] = running
 
     def ended(
         self, job: Hashable, at: float, *, finished: bool, cpu_s: float | None = None, joules: float | None = None
@@ -297,6 +299,7 @@ class Predictor:
         runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
         curves = Curves(facts, runtime)
         marks_s = curves.marks_s(self._calibration.chance)
+        curves.end_at_declared(marks_s[:, 1])
         joules: list[tuple[str, list[float]]] = []
         if energy:
             own, _ = kin.unpack(facts)

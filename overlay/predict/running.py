@@ -16,9 +16,8 @@ def running_job(
     ran_s = max(0.0, now - started_at)
     chance, excess_s = estimate.beyond(ran_s * speed) if estimate else (0.0, 0.0)
     if estimate and chance > 1e-6:
-        bound_s = max(estimate.bound_s, estimate.time_with_chance(MISS_SHARE * chance))
-        ends_at = now + excess_s / chance / speed
-        return RunningJob(cores, started_at, ends_at, max(ends_at, started_at + bound_s / speed))
+        ends_by = started_at + max(estimate.bound_s, estimate.time_with_chance(MISS_SHARE * chance)) / speed
+        return RunningJob(cores, started_at, max(now, min(ends_by, now + excess_s / chance / speed)), ends_by)
     # Having outrun all that was known of it, it is taken to be two thirds through.
     ends_at = started_at + plain_s if ran_s < plain_s else now + max(LEAST_STEP_S, ran_s / 2)
     return RunningJob(cores, started_at, ends_at, ends_at)

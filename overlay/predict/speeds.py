@@ -16,8 +16,8 @@ from overlay.model.site import Shape
 
 MOST_COMPARISONS = 300  # for each two shapes
 # Standard deviations, of logarithms.
-SITE_PRIOR, SHAPE_PRIOR, BEST_COMPARISON, WELL_KNOWN = 0.3, 0.05, 0.03, 0.1
-FLUKE = 0.6  # by which a single comparison can be off, however alike such siblings were before
+SITE_PRIOR, SHAPE_PRIOR, BEST_COMPARISON, WELL_KNOWN = 0.3, 0.05, 0.03, 0.2
+FLUKE = 0.4  # by which a single comparison can be off, however alike such siblings were before
 OVERHEAD_S = 3  # that a start may add, on any machine
 
 
@@ -93,7 +93,7 @@ class Speeds:
             pair = [shapes.index(first), shapes.index(second)]
             precision[np.ix_(pair, pair)] += [[weight, -weight], [-weight, weight]]
             pull[pair] += [weight * ratio, -weight * ratio]
-            support[pair] += weight
+            support[pair] += weight * (sites[pair[0]] != sites[pair[1]])
         logs = np.linalg.solve(precision, pull)
         known = hinted | np.array([support[sites == site].sum() > WELL_KNOWN**-2 for site in sites])
         if not known.any():
