@@ -114,6 +114,8 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
         for report in await pool.inspect(schedd, cluster, proc):
             shapes = {key: list(obstacles) for key, obstacles in report.obstacles.items()}
             summary = report.note
+            class_id = report.job_class.id if report.job_class else ""
+            route = next((route for route in plan.routes if route.job_class == class_id), None)
             if job := report.job_class:
                 for key in job.shapes:
                     if pause := fleet.notes.health.shunning(setup.designs[key].digest, job.id, taken.now):
@@ -130,13 +132,13 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                 elif all(shapes.values()):
                     summary = "each shape that it fits is paused, so it starts no drone for now"
                 else:
-                    summary = f"not all of the {job.count} jobs like it can get a drone now. {plan.waits[job.id]}"
-                summary += _on_their_way(job, taken)
+                    who = "it cannot" if job.count == 1 else f"not all of the {job.count} jobs like it can"
+                    summary = f"{who} get a drone now. {plan.waits[job.id]}"
+                summary += _on_their_way(job, taken) + _room_passed_over(job, route, taken)
                 if not daemon_runs(setup.state_file):
                     summary += ". The daemon is not running"
             drone = store.story(report.drone) if report.drone else None
             runs = Runs(store).of_job(report.schedd, report.id)
-            class_id = report.job_class.id if report.job_class else ""
             if job := next((job for job in taken.jobs if job.id == class_id), None):
                 report = replace(report, job_class=job)
             explained.append(
@@ -147,7 +149,7 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     drone=drone,
                     runs=runs,
                     bills=bills(taken, class_id) if job and taken.policy.name == "overlay" else [],
-                    route=next((route for route in plan.routes if route.job_class == class_id), None),
+                    route=route,
                 )
             )
         return explained
@@ -164,6 +166,16 @@ def _on_their_way(job: JobClass, taken: Snapshot) -> str:
     first = min(coming, key=lambda drone: drone.requested_at)
     said = f", and its site says {one_line(first.detail)}" if first.detail else ""
     return f". Of {counted(len(coming), 'drone')} on the way, the oldest is {first.name}: it is {first.state}{said}"
+
+
+def _room_passed_over(job: JobClass, route: Route | None, taken: Snapshot) -> str:
+    sites = {
+        drone.site
+        for drone in taken.drones
+        if route and route.sites and drone.site not in route.sites
+        if drone.kind in job.kinds and not drone.retiring and drone.size.plus(drone.used, -1).holds(job.need)
+    }
+    return f". Cores are free at {', '.join(sorted(sites))}, but its route keeps it from there" if sites else ""
 
 
 @asynccontextmanager
