@@ -42,6 +42,13 @@ class Estimate(Struct, frozen=True, kw_only=True, gc=False):
             source=source,
         )
 
+    def is_sound(self) -> bool:
+        times_s, chances = self.times_s, self.chances
+        if not 2 <= len(times_s) == len(chances) == len(self.areas_s) or min(self.bound_s, *self.areas_s) < 0:
+            return False
+        ordered = list(times_s) == sorted(times_s) and list(chances) == sorted(chances, reverse=True)
+        return ordered and (times_s[0], chances[0], chances[-1]) == (0, 1, 0)
+
     @property
     def mean_s(self) -> float:
         return self.areas_s[0]

@@ -1,9 +1,9 @@
 """A site as a policy sees it."""
 
 from functools import cache
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from overlay.model.resources import Resources
 
@@ -24,7 +24,7 @@ class Shape(Struct, frozen=True, kw_only=True):
     idle_watts: float = 0.0  # per core
     busy_watts: float = 0.0
     fill_kwh: float | None = None  # only a job that is expected to use less fills a gap
-    speed: float = 1.0  # as hinted, or learnt
+    speed: Annotated[float, Meta(gt=0)] = 1.0  # as hinted, or learnt
     untried: bool = False  # unlike others, its site has yet to show its speed
     start_s: float = 0.0  # from a request to a drone that takes jobs, as things stand
     boot_s: float = 0.0  # the part of that which is paid for

@@ -64,6 +64,8 @@ def checked(value: object) -> Snapshot:
         raise ValueError("it holds a number that is not finite") from None
     if any(not site.shapes or any(shape.site != site.name for shape in site.shapes) for site in snapshot.sites):
         raise ValueError("a site has no shape, or one that names another site")
+    if crooked := [job.id for job in snapshot.jobs if job.estimate and not job.estimate.is_sound()]:
+        raise ValueError(f"the estimate of {crooked[0]!r} is no curve that falls from a chance of 1 to 0")
     keys = [shape.key for site in snapshot.sites for shape in site.shapes]
     for names in (keys, [job.id for job in snapshot.jobs], [drone.name for drone in snapshot.drones]):
         if twice := [name for name, count in Counter(names).items() if count > 1]:

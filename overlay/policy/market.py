@@ -22,9 +22,12 @@ SLOW_AGEING = 20
 # A job that has lost a run has waited long enough.
 RESTART_URGENCY = 10
 # Room at a full site comes sooner than its jobs' mean ends say, since some end early.
-EARLY_ENDS = 0.7
+EARLY_ENDS = 0.55
 # A shape is not cut shorter than this share of its walltime so that a guess becomes safe.
 SHORTEST_SHARE = 0.6
+# With this share of its time left a drone is no gap. A job that declares nothing may then take it at its price,
+# even if its bound is longer.
+FRESH_SHARE = 0.8
 
 
 class Market(Packing):
@@ -123,6 +126,8 @@ class Market(Packing):
         for tariff in tariffs:
             shape = tariff.shape
             needs_s = plain_s if bound_s is None else guessed_s(job, bound_s / shape.speed, longest_s)
+            if needs_s > (fresh_s := FRESH_SHARE * shape.usable_s) >= plain_s and job.basis == "assumed":
+                needs_s = fresh_s if job.may_guess and estimate.expected_s < fresh_s * shape.speed else needs_s
             quote = quotes[tariff.key] = Quote(job, estimate, tariff, needs_s, settings.wait_price)
             quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
             if not quote.fills:  # the second half of a drone's life is a gap to a job that fits it only by a guess

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from overlay.model.plan import Plan
 from overlay.model.snapshot import Snapshot
-from overlay.policy.backfill import remembered, reserve_for_wide_jobs
 from overlay.policy.bill import Bill
 from overlay.policy.common import take_first_steps
 from overlay.policy.draining import drain_dear_drones, drain_sparse_drones
+from overlay.policy.gaps import remembered
 from overlay.policy.launching import launch_best_first
 from overlay.policy.placement import Placement
+from overlay.policy.reservations import reserve_for_wide_jobs
 from overlay.policy.routing import steer
 from overlay.policy.spare import hesitation, keep_spare_room
 

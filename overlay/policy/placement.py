@@ -9,8 +9,8 @@ from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Gap
 from overlay.model.snapshot import Snapshot
-from overlay.policy.backfill import standing_gaps
 from overlay.policy.bill import Quote
+from overlay.policy.gaps import standing_gaps
 from overlay.policy.market import Market
 from overlay.policy.packing import Room
 
@@ -27,7 +27,7 @@ FRESHNESS = 0.4  # for a drone with a day or more left, which a longer job may n
 LEFTOVER = 0.15  # for the share of the free cores that it leaves
 NOT_THERE_YET = 0.5
 # Rooms are priced in batches, the fullest first, so that a plan does not grow with jobs times drones.
-BATCH, MOST_BATCHES_IN_VAIN = 24, 4
+BATCH, MOST_BATCHES_IN_VAIN = 16, 6
 
 Shelf = dict[int, dict[Room, None]]  # rooms by their free cores
 
@@ -38,7 +38,6 @@ class Placement(Market):
         self.placed: dict[str, list[tuple[Room, int]]] = {}  # by class
         self.declined: dict[str, list[tuple[float, Room]]] = {}  # by class: rooms that fit, and their price
         self.ceilings: dict[str, float] = {}  # by class: the most that room is worth, given a new drone's price
-        self.backed_up: set[str] = set()  # pending drones whose jobs are not to wait for them alone
         self._present: dict[str, Shelf] = {}
         self._expected: dict[str, Shelf] = {}
         self._shelf_of: dict[Room, Shelf] = {}
@@ -112,11 +111,10 @@ class Placement(Market):
                 if not self.waiting[job.id]:
                     break
             in_vain += not offers and bool(declined)
-        unserved = job.count - sum(count for room, count in self.placed[job.id] if not room.drone or room.drone.kind)
-        for _, room in self.declined[job.id] if unserved else ():
-            if unserved > 0 and room.drone and room.drone.job_class == job.id and not room.drone.kind:
-                self.backed_up.add(room.drone.name)
-                unserved -= room.free.holds(job.need)
+
+    def unserved(self, job: JobClass) -> int:
+        """How many of a class have no room that is there already."""
+        return job.count - sum(count for room, count in self.placed[job.id] if not room.drone or room.drone.kind)
 
     def _rooms_for(self, job: JobClass, quotes: Mapping[str, Quote]) -> Iterator[Room]:
         """Those with the cores and the time for it: first the ones that are there, the fullest first."""
@@ -146,7 +144,7 @@ class Placement(Market):
     ) -> tuple[float, float]:
         """The price of one of its cores there, and the room's rank among those that are worth their price."""
         shape, held, cores, free = quote.shape, quote.tariff.held, job.need.cores or 1, room.free.cores
-        if self.gaps and (gap := self.gaps.get(drone.name)) and gap.is_for(cores):
+        if self.gaps and (gap := self.gaps.get(drone.name)) and gap.for_cores == cores:
             return -math.inf, -math.inf
         beyond_s = quote.estimate.beyond(self.outlook.horizon_s(drone) * shape.speed)[1] / shape.speed
         price = quote.working + quote.risk(left_s) + beyond_s * held

@@ -5,6 +5,7 @@ import math
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.wording import span
 from overlay.policy.bill import Tariff
+from overlay.policy.packing import Room
 from overlay.policy.placement import Placement
 
 # Shares of the busy cores: with less than these free or on their way, a drone is launched ahead, or kept pending.
@@ -34,9 +35,11 @@ def keep_spare_room(placement: Placement) -> dict[str, float]:
         spare = _in_busy_drones(placement)
         for room in empty:
             spare += 0 if room.drone is None or _let_go(placement, room.drone, spare) else room.free.cores
-        spare += sum(room.free.cores for room in placement.coming if room not in unneeded) + placement.launched_spare
+        spare += sum(room.free.cores for room in placement.coming) - sum(room.free.cores for room in unneeded)
+        spare += placement.launched_spare
+        backed_up = _backed_up(placement, unneeded)
         for room in sorted(unneeded, key=lambda room: room.drone.requested_at if room.drone else 0):
-            if room.drone and not room.drone.standing:
+            if room.drone and not room.drone.standing and room not in backed_up:
                 if _is_worth_keeping(placement, room.drone, spare, busy):
                     spare += room.free.cores
                 else:
@@ -47,6 +50,19 @@ def keep_spare_room(placement: Placement) -> dict[str, float]:
         wasted = sum(not drone.worked for drone in placement.snapshot.drones if drone.name in placement.retirements)
         futile = round(min(1.0, futile * (1 - MEMORY) ** len(placement.launches) + wasted * MEMORY), 5)
     return {FUTILE: futile} if futile else {}
+
+
+def _backed_up(placement: Placement, unneeded: list[Room]) -> set[Room]:
+    """Slow drones whose jobs now count on others that have not come either. Whichever starts first will serve."""
+    kept, jobs = set(), {job.id: job for job in placement.jobs} if unneeded else {}
+    unserved: dict[str, int] = {}
+    for room in unneeded:
+        if (drone := room.drone) and (job := jobs.get(drone.job_class)):
+            slow = placement.now - drone.requested_at > placement.settings.patience_s
+            if slow and unserved.setdefault(job.id, placement.unserved(job)) > 0:
+                unserved[job.id] -= room.free.holds(job.need)
+                kept.add(room)
+    return kept
 
 
 def _in_busy_drones(placement: Placement) -> int:
@@ -76,8 +92,6 @@ def _let_go(placement: Placement, drone: Drone, spare: int) -> bool:
 
 
 def _is_worth_keeping(placement: Placement, drone: Drone, spare: int, busy: int) -> bool:
-    if drone.name in placement.backed_up:
-        return True
     tariff = placement.tariffs[drone.shape_key]
     if _is_dear(placement, tariff):
         return False

@@ -39,7 +39,7 @@ def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
         if drone.shape_key not in designs:
             continue
         idle_exit_s = drone.idle_exit_s or designs[drone.shape_key].shape.idle_exit_s
-        start.drones.append(replace(drone, used=NOTHING, kind=None, idle_exit_s=idle_exit_s))
+        start.drones.append(replace(drone, used=NOTHING, jobs=(), kind=None, idle_exit_s=idle_exit_s))
         if drone.used.cores and drone.started_at is not None:
             left_s = max(0.0, min(default_s, (drone.ends_at or float("inf")) - snapshot.now))
             start.running[len(trace.jobs)] = drone

@@ -79,7 +79,8 @@ def test_a_dear_drone_is_drained_when_the_cheap_site_has_room_unless_jobs_need_i
 
 def test_a_stuck_drone_is_backed_up_when_the_wait_costs_more_than_the_dearer_site():
     def plan(pending_s, *others):
-        sites = [a_site("slow", start_s=1.3 * pending_s), a_site("dear", price=0.05)]
+        dear_s = max([1.3 * (NOW - other.requested_at) for other in others], default=0)
+        sites = [a_site("slow", start_s=1.3 * pending_s), a_site("dear", price=0.05, start_s=dear_s)]
         stuck = a_drone(State.PENDING, site="slow", age_s=pending_s, job_class="x")
         return decide(a_snapshot([jobs(4, waited_s=pending_s, id="x")], sites, [stuck, *others]))
 

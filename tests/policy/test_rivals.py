@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from overlay.lab.waiting import wait_for
 from overlay.model.drone import State
 from overlay.policy.decide import POLICIES, decide
-from tests.builders import HOUR, NOW, a_drone, a_site, a_snapshot, jobs, launched, retired
+from tests.builders import HOUR, NOW, a_drone, a_site, a_snapshot, about, jobs, launched, retired, running
 
 TWO = [a_site("a", limits={"cores": 40}), a_site("b", price=0.05, limits={"cores": 40})]
 
@@ -75,3 +75,25 @@ def test_round_robin_takes_turns_across_cycles():
     first = plan("round-robin", [jobs(12)], TWO)
     assert launched(first) == ["a/node", "b/node", "a/node"]
     assert launched(plan("round-robin", [jobs(1)], TWO, memory=first.memory)) == ["b/node"]
+
+
+def test_easy_serves_in_order_of_arrival_by_declared_times_and_reserves_for_the_first():
+    drone, sites = a_drone(jobs=running((2, 600))), [a_site(limits={"drones": 1})]
+    wide = jobs(cores=4, waited_s=30, basis="declared")
+    first = decide(a_snapshot([wide], sites, [drone], policy="easy"))
+    assert first.orders[0].gap.for_cores == 4
+    short, long = (jobs(runtime_s=time_s, basis="declared", estimate=about(60)) for time_s in (500, 700))
+    later = decide(a_snapshot([short, long, wide], sites, [drone], policy="easy", memory=first.memory))
+    assert set(later.waits) == {wide.id, long.id}
+
+
+def test_p2eas_ranks_by_time_and_energy_and_fills_with_a_margin():
+    sites = [a_site("fast", speed=2, price=0.03, busy_watts=30), a_site("frugal", busy_watts=5)]
+    drones = [a_drone(site="fast", used=1), a_drone(site="frugal", used=1)]
+
+    def route(**options):
+        snapshot = a_snapshot([jobs(runtime_s=3000, basis="declared", estimate=about(300))], sites, drones, "p2eas")
+        return decide(replace(snapshot, policy=replace(snapshot.policy, options=options))).routes[0]
+
+    assert (route(energy=0).sites, route(time=0).sites) == (("fast",), ("frugal",))
+    assert (route(time=0, margin=0.4).runtime_s, route(time=0, margin=1.9).runtime_s) == (450, 900)

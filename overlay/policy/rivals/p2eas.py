@@ -12,12 +12,12 @@ from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan
 from overlay.model.snapshot import Snapshot
-from overlay.policy.backfill import reserve_for_wide_jobs
 from overlay.policy.bill import Quote
 from overlay.policy.common import launch_for_the_starved, options_of
 from overlay.policy.overlay import finish, provision
 from overlay.policy.packing import Room
 from overlay.policy.placement import Placement
+from overlay.policy.reservations import reserve_for_wide_jobs
 
 
 class P2easPolicy:
