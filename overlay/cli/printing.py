@@ -131,15 +131,15 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
 
 
 def _print_bills(job: JobClass, bills: Sequence[Bill], route: Route | None) -> None:
-    if estimate := job.estimate:
+    if (estimate := job.estimate) and not job.least_s:
         by = "the model" if estimate.source == "model" else "simple rules"
-        click.echo(f"At speed 1, {by} expect{'s' * (by == 'the model')} {span(estimate.expected_s)},", nl=False)
-        click.echo(f" and at most {span(estimate.bound_s)} for 19 such jobs in 20.")
+        times = f"{span(estimate.expected_s)} at speed 1, and 19 in 20 within {span(estimate.bound_s)}"
+        click.echo(f"By {by}, half of such jobs end within {times}.")
     if route:
         click.echo(f"Its route: {_route(route)}.")
-    click.echo("Its bill on a new drone:")
+    click.echo("On a new drone, with its bill from MONEY on in the currency of `price`:")
     print_table(
-        ("SHAPE", "MEAN TIME", "KWH", "WAIT", "MONEY", "ENERGY", "CARBON", "RISK", "WAITING", "TOTAL", "NOTE"),
+        ("SHAPE", "MEAN TIME", "KWH", "STARTS IN", "MONEY", "+ENERGY", "+CARBON", "+RISK", "+WAIT", "=TOTAL", "NOTE"),
         (
             (
                 bill.shape,

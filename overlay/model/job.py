@@ -25,6 +25,7 @@ class JobClass(Struct, frozen=True, kw_only=True):
     stale: bool = False  # their schedd is silent: they keep the drones on their way, but start none
     estimate: Estimate | None = None
     routable: bool = True  # we may write their route: we have the right, and their owner has set none
+    own_route: bool = False  # their owner, or another instance, has routed them
     may_guess: bool = True  # their owner has not forbidden a time below `runtime_s`
     # If an earlier run was cut short: twice the time that it was allowed or ran. Such a job is never a filler.
     least_s: int = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.site import Shape, Site
 from overlay.model.snapshot import Snapshot
-from overlay.model.wording import moment
+from overlay.model.wording import counted, moment
 
 PROVEN_AFTER_S = 60
 
@@ -47,7 +47,7 @@ class Allowance:
         if limits.cores is not None and self.cores + shape.size.cores > limits.cores:
             return f"{self.cores} of its limit of {limits.cores} cores are taken"
         if limits.drones is not None and self.drones >= limits.drones:
-            return f"at its limit of {limits.drones} drones"
+            return f"at its limit of {counted(limits.drones, 'drone')}"
         return None
 
     def is_only_full(self, shape: Shape) -> bool:

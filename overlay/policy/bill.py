@@ -13,7 +13,7 @@ from overlay.model.snapshot import PolicySettings
 LEAST_PRICE = 1e-9
 # A killed run counts as many times what it cost. Jobs outrun their curves in batches, and owners mind a restart.
 # It is less where an owner has declared no time, since no drone is then sure to be long enough.
-KILL_WEIGHT, UNDECLARED_KILL_WEIGHT = 20, 1.5
+KILL_WEIGHT, UNDECLARED_KILL_WEIGHT = 20, 3
 # A learnt speed may be too high by this much.
 SPEED_DOUBT = 1.1
 JOULES_PER_KWH = 3.6e6

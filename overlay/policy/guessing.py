@@ -17,9 +17,8 @@ def step_up(time_s: float) -> int:
     return math.ceil(math.ceil(time_s / step_s) * step_s)
 
 
-def unpredicted(job: JobClass) -> Estimate:
-    """With nothing but a declared or default time to go by."""
-    time_s = job.runtime_s
+def unpredicted(time_s: float) -> Estimate:
+    """With nothing but a declared, default or doubled time to go by."""
     return Estimate.of_curve((0, time_s), (1, 0), expected_s=time_s / 2, bound_s=time_s)
 
 

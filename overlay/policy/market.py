@@ -118,9 +118,11 @@ class Market(Packing):
         settings = self.settings
         tariffs = [tariff for key in job.shapes if (tariff := self.tariffs.get(key))]
         longest_s = max([tariff.shape.usable_s for tariff in tariffs], default=0)
-        estimate = job.estimate if job.estimate and settings.prediction else unpredicted(job)
         bound_s = self._bound_s(job) if may_be_guessed(job, longest_s) else None
         plain_s, within_s = unguessed_s(job, longest_s), self.guess_within_s(job)
+        # A job that has outrun its estimate is not like the others that it was made for.
+        trusted = settings.prediction and not was_cut_short(job)
+        estimate = job.estimate if job.estimate and trusted else unpredicted(plain_s)
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         quotes = {}
         for tariff in tariffs:

@@ -28,6 +28,7 @@ LEFTOVER = 0.15  # for the share of the free cores that it leaves
 NOT_THERE_YET = 0.5
 # Rooms are priced in batches, the fullest first, so that a plan does not grow with jobs times drones.
 BATCH, MOST_BATCHES_IN_VAIN = 16, 6
+SHORT_S = 300
 
 Shelf = dict[int, dict[Room, None]]  # rooms by their free cores
 
@@ -61,7 +62,7 @@ class Placement(Market):
 
     def turns(self, job: JobClass, quote: Quote | None) -> float:
         """How many very short jobs a core is worth: as many as it runs while further drones would boot."""
-        if quote is None or job.estimate is None or not self.settings.prediction:
+        if quote is None or quote.estimate is not job.estimate:
             return 1
         return max(1.0, 3 * quote.shape.boot_s / (quote.mean_s + quote.shape.boot_s / 3 + 1))
 
@@ -90,8 +91,10 @@ class Placement(Market):
         rates = [quote.tariff.rate for quote in ([best] if best else self.quotes_for(job).values())]
         self.ceilings[job.id], self.placed[job.id], self.declined[job.id] = ceiling, [], []
         quotes, going_rate, steered = self.quotes_for(job), min(rates, default=0), self.steers(job)
+        # A short job does little harm wherever it goes.
+        size = BATCH // 4 if best and best.mean_s < SHORT_S else BATCH
         rooms, in_vain, declined = self._rooms_for(job, quotes), 0, self.declined[job.id]
-        while self.waiting[job.id] and in_vain < MOST_BATCHES_IN_VAIN and (batch := list(islice(rooms, BATCH))):
+        while self.waiting[job.id] and in_vain < MOST_BATCHES_IN_VAIN and (batch := list(islice(rooms, size))):
             offers: list[tuple[float, int, float, int, Room]] = []
             for room in batch:
                 drone, quote, price, rank = room.drone, quotes.get(room.key), -math.inf, -math.inf
@@ -110,7 +113,7 @@ class Placement(Market):
                 self.lay(job, room)
                 if not self.waiting[job.id]:
                     break
-            in_vain += not offers and bool(declined)
+            in_vain, size = in_vain + (not offers and bool(declined)), BATCH
 
     def unserved(self, job: JobClass) -> int:
         """How many of a class have no room that is there already."""

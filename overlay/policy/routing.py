@@ -11,6 +11,8 @@ from overlay.policy.placement import Placement
 from overlay.predict.runtime import most_to_ask
 
 MOST_DRONES = 16  # in a route
+# Each different route costs a schedd a pass over its queue, so only the first classes in turn are given drones.
+MOST_PINNED = 64
 # When there was last an estimate, or a job that cannot be routed, in steps of the time for which that is remembered.
 PREDICTED, UNROUTED, REMEMBER_S = "predicted at", "unrouted at", 3600
 
@@ -25,13 +27,13 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
     }
     if settings.prediction and any(job.estimate for job in jobs):
         memory[PREDICTED] = now - now % (REMEMBER_S / 4)
-    if any(not job.routable or job.stale for job in jobs):
+    if any(job.stale or not (job.routable or job.own_route) for job in jobs):
         memory[UNROUTED] = now - now % (REMEMBER_S / 4)
     # With one shape and nothing known of the jobs, the negotiator needs no advice.
     advised = PREDICTED in memory or bool(placement.gaps) or (settings.routing and len(placement.shapes) > 1)
     routes = tuple(
-        _route(placement, job)
-        for job in jobs
+        _route(placement, job, may_pin=turn < MOST_PINNED)
+        for turn, job in enumerate(jobs)
         if job.routable and not job.stale and (advised or was_cut_short(job))
         if placement.shapes_for(job) or any(room.drone for room, _ in placement.placed[job.id])
     )
@@ -46,11 +48,11 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
     return routes, tuple(orders), memory
 
 
-def _route(placement: Placement, job: JobClass) -> Route:
+def _route(placement: Placement, job: JobClass, *, may_pin: bool) -> Route:
     placed = placement.placed[job.id]
     drones = [room.drone for room, _ in placed if room.drone]
     fills = tuple([key for key, quote in placement.quotes_for(job).items() if quote.fills])
-    if not _can_pin(placement, job, drones) or sum(count for _, count in placed) < job.count:
+    if not (may_pin and sum(count for _, count in placed) == job.count and _can_pin(placement, job, drones)):
         return _open_route(placement, job, fills)
     times_s = {drone.shape_key: math.ceil(placement.needs_s(job, drone.shape_key)) for drone in drones}
     return Route(
@@ -66,10 +68,10 @@ def _route(placement: Placement, job: JobClass) -> Route:
 
 def _can_pin(placement: Placement, job: JobClass, drones: list[Drone]) -> bool:
     """Only where all of a class has room, so that fair share still decides whenever jobs must compete."""
-    if not placement.steers(job) or not 0 < len(drones) <= MOST_DRONES or not all(drone.kind for drone in drones):
+    if not placement.steers(job) or not 0 < len(drones) <= MOST_DRONES:
         return False
     # Jobs that have not taken their drones by now may be unable to, for a reason that we cannot see.
-    since = max([job.waiting_since, *(drone.joined_at or 0 for drone in drones)])
+    since = max([job.waiting_since, *(drone.joined_at or placement.now for drone in drones)])
     return placement.now - since < placement.settings.patience_s
 
 

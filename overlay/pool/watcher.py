@@ -119,6 +119,7 @@ class Watcher:
                 kinds=kinds[profile.digest],
                 stale=queue.error is not None,
                 routable=self._is_ours(job, now) and queue.refused_at is None,
+                own_route=not self._is_ours(job, now),
                 may_guess=job.may_guess,
                 least_s=job.least_s,
             )
