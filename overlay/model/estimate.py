@@ -7,6 +7,8 @@ from typing import Literal, Self
 from msgspec import Struct
 
 EstimateSource = Literal["model", "rules"]
+# A declared time is trusted unless a job is expected to take this many times as long: learnt speeds are not exact.
+OUTRUNS = 1.15
 
 
 class Estimate(Struct, frozen=True, kw_only=True, gc=False):

@@ -8,6 +8,7 @@ from overlay.model.estimate import Estimate
 from overlay.model.job import JobClass
 from overlay.model.site import Shape, Site
 from overlay.model.snapshot import PolicySettings
+from overlay.policy.guessing import is_declared_truly
 
 # What a free core-hour is taken to cost, so that among free shapes the one that is filled best still wins.
 LEAST_PRICE = 1e-9
@@ -56,7 +57,7 @@ class Quote:
 
     __slots__ = (
         *("estimate", "fills", "fresh_s", "full", "joules", "loss", "mean_s", "needs_s", "new", "own", "safe_s"),
-        *("shape", "stake", "tariff", "wait_s", "working"),
+        *("shape", "stake", "sure_s", "tariff", "wait_s", "working"),
     )
 
     def __init__(self, job: JobClass, estimate: Estimate, tariff: Tariff, needs_s: float, wait_price: float) -> None:
@@ -73,6 +74,7 @@ class Quote:
         self.loss = weight * (tariff.held + tariff.working + wait_price / 3600)
         # With this much left, it is no guess that the job fits.
         self.safe_s = job.runtime_s * min(1, SPEED_DOUBT / shape.speed) if job.basis == "declared" else 0.0
+        self.sure_s = job.runtime_s if is_declared_truly(job, estimate) else math.inf  # and with this, no risk
         self.fills = False  # it may be a filler
         # On a new drone:
         self.fresh_s: float = shape.usable_s
@@ -83,7 +85,7 @@ class Quote:
 
     def risk(self, left_s: float) -> float:
         """Of being killed after this long."""
-        return self.estimate.beyond(left_s * self.shape.speed)[0] * left_s * self.loss
+        return self.estimate.beyond(left_s * self.shape.speed)[0] * left_s * self.loss if left_s < self.sure_s else 0.0
 
     def least_left_s(self, most_risk: float) -> float:
         """The time left from which on no drone's end is too great a risk."""
@@ -97,7 +99,7 @@ class Quote:
                     time_s = (times_s[n] + share * (times_s[n + 1] - times_s[n])) / speed
                     chance = chances[n] + share * (chances[n + 1] - chances[n])
                     if time_s < usable_s and chance * time_s * self.loss > most_risk:
-                        return max(self.needs_s, above_s)
+                        return max(self.needs_s, min(above_s, self.sure_s))
                     above_s = time_s
         return self.needs_s
 

@@ -2,7 +2,7 @@
 
 import math
 
-from overlay.model.estimate import Estimate
+from overlay.model.estimate import OUTRUNS, Estimate
 from overlay.model.job import JobClass
 from overlay.predict.runtime import most_to_ask
 
@@ -36,8 +36,13 @@ def may_be_guessed(job: JobClass, longest_s: int) -> bool:
     return job.routable and job.runtime_s <= longest_s and (job.may_guess or job.basis != "declared")
 
 
-def guessed_s(job: JobClass, bound_s: float, longest_s: int) -> float:
-    # A vague bound must not leave a job with nothing but the first minutes of the longest drones.
-    most_s = max(job.runtime_s, longest_s / 2)
-    guess_s = min(step_up(bound_s), job.runtime_s if job.basis == "declared" and bound_s <= job.runtime_s else most_s)
+def is_declared_truly(job: JobClass, estimate: Estimate) -> bool:
+    return job.basis == "declared" and estimate.expected_s <= OUTRUNS * job.runtime_s
+
+
+def guessed_s(job: JobClass, bound_s: float, speed: float, longest_s: int) -> float:
+    if job.estimate and is_declared_truly(job, job.estimate):
+        guess_s = min(step_up(min(bound_s, job.runtime_s) / speed), job.runtime_s)
+    else:  # a vague bound must not leave a job with nothing but the first minutes of the longest drones
+        guess_s = min(step_up(bound_s / speed), max(job.runtime_s, longest_s / 2))
     return guess_s if job.may_guess and not was_cut_short(job) else max(guess_s, unguessed_s(job, longest_s))

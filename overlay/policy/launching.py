@@ -11,6 +11,7 @@ from overlay.policy.bill import Quote
 from overlay.policy.guessing import step_up
 from overlay.policy.packing import Load, Room, cores_of, describe
 from overlay.policy.placement import GOING_RATIO, Placement
+from overlay.policy.renewal import renew_for
 
 # A job shares a new drone if that costs it at most this share of the first job's price more than it costs that job.
 COMPANY = 0.1
@@ -56,6 +57,7 @@ class _Launcher:
         if full and full.new < lowest + extra:
             reason = f"waiting for room at {full.tariff.key} costs {full.new * lead.need.cores:.3g} a job"
             placement.passed_over[key] = f"{reason}, and a new drone here {(lowest + extra) * lead.need.cores:.3g}"
+            renew_for(placement, lead, full, quote)
             return False
         if placement.now - lead.waiting_since < self._hesitation * quote.shape.start_s:
             placement.passed_over[key] = "many drones were lately not needed, so room is waited for a little first"

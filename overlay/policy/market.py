@@ -103,12 +103,15 @@ class Market(Packing):
             for shape in self.shapes_for(job):
                 self.ahead[shape.key] = self.ahead.get(shape.key, 0) + cores
 
+    def left_wanted_s(self, job: JobClass, quote: Quote) -> float:
+        """The time that a drone must have left to be worth waiting for."""
+        left_s = quote.least_left_s(quote.own / 2)
+        return max(left_s, quote.safe_s) if left_s > self.guess_within_s(job) else left_s
+
     def _room_in_s(self, job: JobClass, quote: Quote) -> float:
-        """Until running jobs have made room at the shape's site for this class, and those before it."""
-        needs_s = quote.least_left_s(quote.own / 2)
-        needs_s = max(needs_s, quote.safe_s) if needs_s > self.guess_within_s(job) else needs_s
+        """Until a full site has room for this class, and for those before it."""
         wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
-        return self.outlook.room_in_s(quote.shape, job.need.cores, needs_s, wanted)
+        return self.outlook.room_in_s(quote.shape, job.need.cores, self.left_wanted_s(job, quote), wanted)
 
     def _bound_s(self, job: JobClass) -> float | None:
         """At speed 1."""
@@ -127,7 +130,7 @@ class Market(Packing):
         quotes = {}
         for tariff in tariffs:
             shape = tariff.shape
-            needs_s = plain_s if bound_s is None else guessed_s(job, bound_s / shape.speed, longest_s)
+            needs_s = plain_s if bound_s is None else guessed_s(job, bound_s, shape.speed, longest_s)
             if needs_s > (fresh_s := FRESH_SHARE * shape.usable_s) >= plain_s and job.basis == "assumed":
                 needs_s = fresh_s if job.may_guess and estimate.expected_s < fresh_s * shape.speed else needs_s
             quote = quotes[tariff.key] = Quote(job, estimate, tariff, needs_s, settings.wait_price)

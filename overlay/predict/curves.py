@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from overlay.model.estimate import OUTRUNS
 from overlay.predict.hazards import Steps
 from overlay.predict.kin import DECLARED, NEARLY, Floats
 from overlay.predict.models import RuntimeModel
@@ -36,10 +37,10 @@ class Curves:
         np.maximum(marks_s[:, 1], declared_s, out=marks_s[:, 1], where=marks_s[:, 1] > NEARLY * declared_s)
         return marks_s
 
-    def end_at_declared(self, bounds_s: Floats) -> None:
-        """What little chance lies beyond both the bound and the declared time would otherwise make up the mean."""
-        most_s = np.where(self._declared_s > 0, np.maximum(self._declared_s, bounds_s), np.inf)
-        self.chances[self.times_s > most_s[:, None]] = 0
+    def end_at_declared(self, expected_s: Floats) -> None:
+        """Unless a job is expected to outrun its declared time, what lies beyond is mostly prior."""
+        kept = (self._declared_s > 0) & (expected_s <= OUTRUNS * self._declared_s)
+        self.chances[kept[:, None] & (self.times_s > self._declared_s[:, None])] = 0
 
     def times_with(self, *chances: float) -> Floats:
         """By job, the time that it outlasts with each of these chances."""

@@ -299,7 +299,7 @@ class Predictor:
         runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
         curves = Curves(facts, runtime)
         marks_s = curves.marks_s(self._calibration.chance)
-        curves.end_at_declared(marks_s[:, 1])
+        curves.end_at_declared(marks_s[:, 0])
         joules: list[tuple[str, list[float]]] = []
         if energy:
             own, _ = kin.unpack(facts)

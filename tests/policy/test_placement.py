@@ -193,3 +193,16 @@ def test_a_snapshot_with_estimates_is_saved_whole_and_a_crooked_one_is_refused()
     saved["jobs"][0]["estimate"]["chances"].pop()
     with pytest.raises(ValueError, match="is no curve"):
         checked(saved)
+
+
+def test_an_old_drone_at_a_full_cheap_site_makes_way_for_a_long_wide_job():
+    sites = [a_site(walltime_s=48 * HOUR, limits={"cores": 8}), a_site("dear", walltime_s=48 * HOUR, price=0.05)]
+
+    def plan(age_s):
+        drones = [a_drone(walltime_s=48 * HOUR, age_s=age_s, jobs=running((4, left_s))) for left_s in (9000, 3000)]
+        wide = declaring(40 * HOUR, 30 * HOUR, cores=4, waited_s=HOUR / 2)
+        made = decide(a_snapshot([wide], sites, drones, thrifty=True))
+        return launched(made), [drone.name in retired(made) for drone in drones]
+
+    assert plan(30 * HOUR) == ([], [False, True])
+    assert plan(HOUR) == ([], [False, False]), "it can have the cores of a drone that is there"
