@@ -51,6 +51,8 @@ class Queue:
         self._held_back: dict[str, deque[int]] = {}
         self._lag_s: dict[str, float] = {}
         self._due: list[tuple[float, int]] = []
+        # Killed jobs, until the next plan. With a fixed order in each cycle, one could else be matched unseen for ever.
+        self._returning: list[tuple[int, float, int]] = []
         self._starts: Counter[int] = Counter()
         self._allowed_s: dict[int, int] = {}  # for jobs that were cut short, so that it never falls again
         self._least_s: dict[int, int] = {}
@@ -103,7 +105,7 @@ class Queue:
         self._starts[index] += 1
         if outran_s:
             self._least_s[index] = max(self._least_s.get(index, 0), round(2 * outran_s))
-        self._enqueue(index, at, int(ran_s))
+        self._returning.append((index, at, int(ran_s)))
 
     def route(self, routes: tuple[Route, ...]) -> None:
         by_class = {route.job_class: route for route in routes}
@@ -112,6 +114,9 @@ class Queue:
 
     def classes(self) -> list[Line]:
         """A plan routes a class as a whole, so `route` must follow before the next match."""
+        for returning in self._returning:
+            self._enqueue(*returning)
+        self._returning.clear()
         for key in [key for key in self.lines if key[-1] is FRESH]:
             fresh = self.lines.pop(key)
             if (line := self.lines.setdefault(key[:-1], fresh)) is fresh:

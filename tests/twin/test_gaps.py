@@ -53,3 +53,9 @@ def test_a_speed_and_a_queue_wait_are_learnt(tmp_path):
     a, b = (site.shapes[0] for site in seen[-1])
     assert (a.speed, b.speed) == pytest.approx((1, 2), rel=0.05)
     assert (a.start_s, b.start_s) == (60, 300)
+
+
+def test_a_killed_job_is_seen_by_the_policy_before_it_is_matched_again(tmp_path):
+    sites = {"short": a_site(min_drones=3), "long": a_site(walltime="12h", price=0.05)}
+    done = run(a_world(tmp_path, sites), [a_job(200, 5000)], "threshold")
+    assert [(a.outcome, a.drone.split(".")[1]) for a in done.attempts] == [("killed", "short"), ("done", "long")]
