@@ -54,7 +54,7 @@ WITHOUT_ORDERS = {
 # A wrong guess must not cost a job more than GuessWithin.
 _RISKS_TOO_MUCH = (
     f"MY.OverlayJobHasRoute && MY.OverlayEndsAt - time() > {_ROUTE}.GuessWithin[{_SHAPE}]"
-    f" && time() + {DECLARED_RUNTIME} > MY.OverlayEndsAt"
+    f" && time() + ({_ROUTE}.Safe[{_SHAPE}] ?: {DECLARED_RUNTIME}) > MY.OverlayEndsAt"
 )
 HAS_TIME = f"(time() + MY.OverlayJobRuntime <= MY.OverlayEndsAt && ({_RISKS_TOO_MUCH}) =!= true)"
 IS_ROUTED_HERE = (

@@ -52,8 +52,10 @@ class Route(Struct, frozen=True, kw_only=True):
     sites: tuple[str, ...] = ()  # if any, only these
     drones: tuple[str, ...] = ()  # likewise
     fills: tuple[str, ...] = ()  # keys of the shapes in whose gaps they may be fillers
-    # By shape key: a drone with more time left than this takes them only if their declared time fits too.
+    # By shape key: a drone with more time left than this takes them only if their declared time fits too,
+    # or that time at the shape's speed, if it is in `safe_s`.
     guess_within_s: dict[str, int] = field(default_factory=dict)
+    safe_s: dict[str, int] = field(default_factory=dict)
 
     def runtime_on(self, shape_key: str) -> int:
         return self.runtimes_s.get(shape_key, self.runtime_s)

@@ -55,11 +55,6 @@ class Tariff:
 class Quote:
     """A class of jobs on one shape. Costs are for one core of one job."""
 
-    __slots__ = (
-        *("estimate", "fills", "fresh_s", "full", "joules", "loss", "mean_s", "needs_s", "new", "own", "safe_s"),
-        *("shape", "stake", "sure_s", "tariff", "wait_s", "working"),
-    )
-
     def __init__(self, job: JobClass, estimate: Estimate, tariff: Tariff, needs_s: float, wait_price: float) -> None:
         self.estimate, self.tariff, self.needs_s = estimate, tariff, needs_s
         self.shape = shape = tariff.shape
@@ -78,6 +73,7 @@ class Quote:
         self.fills = False  # it may be a filler
         # On a new drone:
         self.fresh_s: float = shape.usable_s
+        self.late_s = math.inf  # with more than this, and less than `safe_s`, a wrong guess would kill it too late
         self.stake = 0.0  # the risk at its end
         self.full = False  # none can be launched, but room can be waited for
         self.wait_s = shape.start_s

@@ -52,11 +52,12 @@ def _launch_for(packing: Packing, job: JobClass) -> bool:
     if not (shapes := [shape for shape in packing.shapes_for(job) if not packing.refusal(shape)]):
         return False
     loads = [(shape, packing.fill(shape, first=job)) for shape in shapes]
-    shape, load = min(
-        loads, key=lambda pair: (pair[0].price * pair[0].size.cores / cores_of(pair[1]), pair[0].size.cores)
-    )
-    packing.launch(shape, load, describe(load, shape, packing.now))
-    return True
+    loads.sort(key=lambda pair: (pair[0].price * pair[0].size.cores / (cores_of(pair[1]) or 1), pair[0].size.cores))
+    for shape, load in loads:
+        if walltimes := packing.walltimes(shape, load[:1]):
+            packing.launch(shape, load, describe(load, shape, packing.now), walltimes=walltimes)
+            return True
+    return False
 
 
 def _make_way_for_the_oldest(packing: Packing) -> None:
@@ -115,7 +116,8 @@ def _keep_standing_drones(packing: Packing) -> None:
         reason = f"the site keeps {counted(site.min_drones, 'drone')} standing"
         packing.retirements |= {drone.name: f"{reason}, and no more" for drone in kept[site.min_drones :]}
         for _ in range(site.min_drones - len(kept)):
-            if not (shapes := [shape for shape in site.shapes if not packing.refusal(shape)]):
+            allowance = packing.allowances[site.name]
+            if site.name in packing.held or not (shapes := [s for s in site.shapes if not allowance.refusal(s)]):
                 break
             shape = min(shapes, key=lambda shape: (shape.size.cores * shape.price, shape.size.cores))
             packing.launch(shape, packing.fill(shape), reason, standing=True)

@@ -21,7 +21,7 @@ def drain_sparse_drones(packing: Packing) -> dict[str, float]:
         drone = room.drone
         if drone and not room.laid and not drone.standing and 0 < drone.used.cores <= SPARSE_SHARE * drone.size.cores:
             since = sparse_since[drone.name] = packing.snapshot.memory.get(drone.name, packing.now)
-            if packing.now - since >= SPARSE_FOR_S:
+            if packing.now - since >= SPARSE_FOR_S and drone.name not in packing.gaps:
                 sparse.append((drone, room))
     if sparse:
         spare_cores = sum(room.free.cores for room in packing.serving if room.drone and room.drone.used.cores)
@@ -45,7 +45,7 @@ def drain_dear_drones(packing: Packing) -> dict[str, float]:
         needed_at |= {shape.key: now for shape in shapes if shape.price <= DEAR_RATIO * least and shape.key in dear}
     if any(packing.waiting[job.id] and job.shapes for job in packing.jobs):
         return needed_at
-    wanted = {room.drone.name for room in packing.serving if room.laid and room.drone}
+    wanted = {room.drone.name for room in packing.serving if room.laid and room.drone} | packing.gaps.keys()
     for drone in packing.snapshot.drones:
         if drone.shape_key not in dear or drone.retiring or drone.standing or drone.name in wanted:
             continue

@@ -2,13 +2,9 @@
 
 import math
 
-from msgspec.structs import replace
-
 from overlay.model.drone import NOT_STARTED
 from overlay.model.job import JobClass
-from overlay.model.site import Shape
 from overlay.policy.bill import Quote
-from overlay.policy.guessing import step_up
 from overlay.policy.packing import Load, Room, cores_of, describe
 from overlay.policy.placement import GOING_RATIO, Placement
 from overlay.policy.renewal import renew_for
@@ -33,7 +29,6 @@ def launch_best_first(placement: Placement, *, hesitation: float = 0.0) -> None:
 class _Launcher:
     def __init__(self, placement: Placement, jobs: list[JobClass], hesitation: float) -> None:
         self._placement, self._jobs, self._hesitation = placement, jobs, hesitation
-        self._busy_cores = sum([drone.used.cores for drone in placement.snapshot.drones])
         self._lowest: dict[str, float] = {}  # by class: the price of its best new drone, as long as no site fills up
         self._open: list[bool] = []
 
@@ -85,7 +80,7 @@ class _Launcher:
                 longest_s = max(longest_s, theirs.mean_s)
         # Other jobs will take up what these leave, the more so in a busy pool, unless the shape is dear.
         held, size = quote.tariff.held, shape.size.cores
-        unused = size / (size + 2 * self._busy_cores)
+        unused = size / (size + 2 * placement.busy_cores)
         idle_price = unused * held + (1 - unused) * max(0.0, held - GOING_RATIO * going_rate * shape.speed)
         waste = (size * longest_s - work_s) * idle_price + held * size * (shape.boot_s + 30)
         extra = float(f"{(regret + waste) / (cores_of(room.laid) or 1):.6g}")
@@ -112,26 +107,9 @@ class _Launcher:
 
     def _launch(self, quote: Quote, load: Load) -> bool:
         placement, shape, key = self._placement, quote.shape, quote.tariff.key
-        overhead_s = shape.walltime_s - shape.usable_s
-        walltime_s, least_s = int(quote.fresh_s) + overhead_s, None
-        quotes = [placement.quotes_for(job)[key] for job, _ in load]
-        if shape.least_walltime_s:
-            needed_s = step_up(1.1 * max(q.least_left_s(q.own / 10) for q in quotes)) + overhead_s
-            least_s = min(walltime_s, max(shape.least_walltime_s, needed_s))
-            if not (chosen_s := self._walltime_s(shape, least_s, walltime_s)):
-                placement.passed_over[key] = "the budget does not cover a drone that is long enough"
-                return False
-            walltime_s = chosen_s
-        reason = describe(load, shape, placement.now)
-        served = [(job, int(count * placement.turns(job, q))) for (job, count), q in zip(load, quotes, strict=True)]
-        placement.launch(shape, served, reason, walltime_s=walltime_s, least_walltime_s=least_s)
+        if (walltimes := placement.walltimes(shape, load)) is None:
+            placement.passed_over[key] = "the budget does not cover a drone that is long enough"
+            return False
+        served = [(job, int(count * placement.turns(job, placement.quotes_for(job)[key]))) for job, count in load]
+        placement.launch(shape, served, describe(load, shape, placement.now), walltimes=walltimes)
         return True
-
-    def _walltime_s(self, shape: Shape, least_s: int, most_s: int) -> int | None:
-        """Long where other work will follow, and else twice what the load needs: short requests start sooner."""
-        walltime_s = most_s if self._busy_cores >= shape.size.cores else min(most_s, 2 * least_s)
-        while self._placement.allowances[shape.site].refusal(replace(shape, walltime_s=walltime_s)):
-            if walltime_s == least_s:
-                return None
-            walltime_s = max(least_s, walltime_s // 2)
-        return walltime_s

@@ -11,7 +11,8 @@ from overlay.model.snapshot import Snapshot
 from overlay.policy.bill import JOULES_PER_KWH, Quote, Tariff
 from overlay.policy.guessing import guessed_s, may_be_guessed, unguessed_s, unpredicted, was_cut_short
 from overlay.policy.outlook import Outlook
-from overlay.policy.packing import Packing
+from overlay.policy.packing import Load, Packing
+from overlay.policy.walltimes import choose_walltimes
 
 # However dear the only free site is, no job waits longer for a cheaper one.
 LONGEST_PATIENCE_S = 12 * 3600
@@ -60,6 +61,14 @@ class Market(Packing):
             self.refusals[key] = self.allowances[shape.site].refusal(shortest)
         return self.refusals[key] or self.held.get(shape.site)
 
+    @cached_property
+    def busy_cores(self) -> int:
+        return sum([drone.used.cores for drone in self.snapshot.drones])
+
+    def walltimes(self, shape: Shape, load: Load) -> tuple[int, int] | None:
+        quotes = [self.quotes_for(job)[shape.key] for job, _ in load]
+        return choose_walltimes(quotes, self.allowances[shape.site], busy=self.busy_cores >= shape.size.cores)
+
     def lowest_rate(self, gpus: int) -> float:
         """Among the shapes that have as many GPUs."""
         if gpus not in self._lowest_rates:
@@ -69,7 +78,10 @@ class Market(Packing):
     def wait_price(self, job: JobClass) -> float:
         """Per core-second."""
         urgency = 1 + (self.urgency(job) - 1) / (SLOW_AGEING if self.settings.thrifty else 1)
-        return self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1) / 3600
+        price = self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1)
+        if self.now - job.waiting_since > LONGEST_PATIENCE_S:
+            price = max([price, *(2 * shape.price for shape in self.shapes.values())])
+        return price / 3600
 
     def guess_within_s(self, job: JobClass) -> float:
         """In whole hours, so that a route seldom changes."""
@@ -113,6 +125,10 @@ class Market(Packing):
         wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
         return self.outlook.room_in_s(quote.shape, job.need.cores, self.left_wanted_s(job, quote), wanted)
 
+    def _is_in_service(self, shape: Shape) -> bool:
+        allowance = self.allowances[shape.site]
+        return not allowance.refusal(shape) or allowance.is_only_full(shape)
+
     def _bound_s(self, job: JobClass) -> float | None:
         """At speed 1."""
         return job.estimate.bound_s if job.estimate and self.settings.prediction else None
@@ -127,6 +143,9 @@ class Market(Packing):
         trusted = settings.prediction and not was_cut_short(job)
         estimate = job.estimate if job.estimate and trusted else unpredicted(plain_s)
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
+        # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
+        if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
+            longest_s = max([t.shape.usable_s for t in tariffs if self._is_in_service(t.shape)], default=longest_s)
         quotes = {}
         for tariff in tariffs:
             shape = tariff.shape
@@ -141,7 +160,8 @@ class Market(Packing):
                 quote.fresh_s = 0
                 continue
             # Unless its declared time fits, a new drone must end early enough, whenever it may start.
-            if (late_s := within_s - 2 * shape.start_s - 1800) < shape.usable_s < quote.safe_s:
+            quote.late_s = late_s = within_s - 2 * shape.start_s - 1800
+            if late_s < shape.usable_s < quote.safe_s:
                 quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * shape.usable_s) else 0
             quote.stake = quote.risk(quote.fresh_s)
         return quotes

@@ -32,7 +32,9 @@ class Outlook:
         if drone.state not in NOT_STARTED:
             return max(0.0, shape.boot_s - drone.held_s(0, self._now))
         pending_s = self._now - drone.requested_at
-        overdue_s = pending_s / 4 if pending_s > self._snapshot.policy.patience_s else 0
+        # A quarter as long again, and after hours as long again: a drone that is that late may never come.
+        share = min(1.0, max(0.25, pending_s / (4 * 3600)))
+        overdue_s = share * pending_s if pending_s > self._snapshot.policy.patience_s else 0
         return max(shape.start_s - pending_s, shape.boot_s + overdue_s)
 
     def gathered_at(self, drone: Drone, cores: int) -> tuple[float, float] | None:

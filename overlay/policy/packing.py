@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from overlay.model.drone import NOT_STARTED, Drone, State
 from overlay.model.job import JobClass
-from overlay.model.plan import Launch, Plan, Retirement, Route
+from overlay.model.plan import Gap, Launch, Plan, Retirement, Route
 from overlay.model.resources import Resources
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
@@ -62,6 +62,7 @@ class Packing:
         self.launched_spare = 0  # cores
         self.refusals: dict[str, str | None] = {}  # by shape key, since the last launch
         self.retirements: dict[str, str] = {}
+        self.gaps: dict[str, Gap] = {}  # by drone
         self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
         self.passed_over: dict[str, str] = {}  # why a shape is not worth launching
         self._takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
@@ -101,6 +102,10 @@ class Packing:
     def refusal(self, shape: Shape) -> str | None:
         return self.allowances[shape.site].refusal(shape) or self.held.get(shape.site)
 
+    def walltimes(self, shape: Shape, load: Load) -> tuple[int, int] | None:
+        """What to ask for, and the least that will do; None if no drone of this shape would take the first job."""
+        return shape.walltime_s, shape.walltime_s
+
     def fill(self, shape: Shape, first: JobClass | None = None) -> Load:
         """The jobs that a new drone of this shape would take."""
         jobs = self._takers[shape.key]
@@ -116,11 +121,10 @@ class Packing:
         *,
         standing: bool = False,
         idle_exit_s: int | None = None,
-        walltime_s: int | None = None,
-        least_walltime_s: int | None = None,
+        walltimes: tuple[int, int] | None = None,
     ) -> None:
-        walltime_s = walltime_s or shape.walltime_s
-        usable_s = shape.usable_s - shape.walltime_s + (least_walltime_s or walltime_s)
+        walltime_s, least_s = walltimes or (shape.walltime_s, shape.walltime_s)
+        usable_s = shape.usable_s - shape.walltime_s + least_s
         for job, count in load:
             self.waiting[job.id] = max(0, self.waiting[job.id] - count)
             launched = self.launched_for.setdefault(job.id, {})
@@ -138,7 +142,7 @@ class Packing:
                 standing=standing,
                 idle_exit_s=idle_exit_s or self.idle_exit_s,
                 walltime_s=walltime_s if walltime_s < shape.walltime_s else None,
-                least_walltime_s=least_walltime_s if (least_walltime_s or walltime_s) < walltime_s else None,
+                least_walltime_s=least_s if least_s < walltime_s else None,
             )
         )
 

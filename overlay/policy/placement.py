@@ -7,7 +7,6 @@ from operator import itemgetter
 
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
-from overlay.model.plan import Gap
 from overlay.model.snapshot import Snapshot
 from overlay.policy.bill import Quote
 from overlay.policy.gaps import standing_gaps
@@ -35,7 +34,6 @@ Shelf = dict[int, dict[Room, None]]  # rooms by their free cores
 
 class Placement(Market):
     def __init__(self, snapshot: Snapshot) -> None:
-        self.gaps: dict[str, Gap] = {}  # by drone
         self.placed: dict[str, list[tuple[Room, int]]] = {}  # by class
         self.declined: dict[str, list[tuple[float, Room]]] = {}  # by class: rooms that fit, and their price
         self.ceilings: dict[str, float] = {}  # by class: the most that room is worth, given a new drone's price

@@ -24,7 +24,7 @@ def renew_for(placement: Placement, job: JobClass, quote: Quote, elsewhere: Quot
             return  # one that is there will do
     staying = [drone for drone in drones if not drone.retiring and drone.name not in placement.retirements]
     lacking = sum(drone.held_cores for drone in staying) + shape.size.cores - site.limits.cores
-    wanted = {room.drone.name for room in placement.serving if room.laid and room.drone}
+    wanted = {room.drone.name for room in placement.serving if room.laid and room.drone} | placement.gaps.keys()
     going, idle_s = [], 0.0
     for drone in sorted(staying, key=placement.outlook.horizon_s):
         if lacking > 0 and drone.jobs and not drone.standing and drone.name not in wanted:

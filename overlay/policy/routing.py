@@ -112,5 +112,6 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
         sites=tuple(sorted(sites)),
         fills=fills,
         guess_within_s=guesses,
+        safe_s={key: int(quotes[key].safe_s) for key in guesses if quotes[key].safe_s < job.runtime_s},
         reason=reason,
     )

@@ -31,7 +31,7 @@ def keep_spare_room(placement: Placement) -> dict[str, float]:
     empty = [room for room in placement.serving if not room.laid and room.drone and not room.drone.used.cores]
     futile = placement.snapshot.memory.get(FUTILE, 0)
     if unneeded or empty or placement.jobs:
-        busy = sum([drone.used.cores for drone in placement.snapshot.drones])
+        busy = placement.busy_cores
         spare = _in_busy_drones(placement)
         for room in empty:
             spare += 0 if room.drone is None or _let_go(placement, room.drone, spare) else room.free.cores

@@ -21,6 +21,7 @@ class WrittenRoute(NamedTuple):
     runtime_s: int
     runtimes_s: tuple[tuple[str, int], ...] = ()
     guess_within_s: tuple[tuple[str, int], ...] = ()
+    safe_s: tuple[tuple[str, int], ...] = ()
     sites: str = ""
     drones: str = ""
     fills: str = ""
@@ -31,14 +32,14 @@ class WrittenRoute(NamedTuple):
 
     @property
     def source(self) -> str:
-        times, within = (
+        times, within, safe = (
             "; ".join(f"'{quote(shape)[1:-1]}' = {time_s}" for shape, time_s in by_shape)
-            for by_shape in (self.runtimes_s, self.guess_within_s)
+            for by_shape in (self.runtimes_s, self.guess_within_s, self.safe_s)
         )
         # All are always there: a name that a nested ad lacks is looked up in the job's.
         return (
             f"[By = {quote(self.by)}; Starts = {self.starts}; Tries = {self.tries}; Runtime = {self.runtime_s};"
-            f" Runtimes = [{times}]; GuessWithin = [{within}]; Sites = {quote(self.sites)};"
+            f" Runtimes = [{times}]; GuessWithin = [{within}]; Safe = [{safe}]; Sites = {quote(self.sites)};"
             f" Drones = {quote(self.drones)}; Fills = {quote(self.fills)}; Needed = {self.needed_s}]"
         )
 
@@ -120,6 +121,7 @@ def _route(source: str) -> WrittenRoute | None:
             runtime_s=ads.as_count(ads.value(ad, "Runtime")),
             runtimes_s=_by_shape(ad.get("Runtimes")),
             guess_within_s=_by_shape(ad.get("GuessWithin")),
+            safe_s=_by_shape(ad.get("Safe")),
             sites=ads.text(ad, "Sites"),
             drones=ads.text(ad, "Drones"),
             fills=ads.text(ad, "Fills"),

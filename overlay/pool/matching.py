@@ -89,7 +89,7 @@ class Matcher:
         live = route and route.starts == waiting.starts and waiting.marks.holds(time.time()) and job.routable
         if route and live and route.time_on(key) != job.runtime_s:
             usable_s, declared_s = self.interest.offers[key].shape.usable_s, waiting.profile.declared_s or 0
-            if declared_s > usable_s > dict(route.guess_within_s).get(key, usable_s):
+            if dict(route.safe_s).get(key, declared_s) > usable_s > dict(route.guess_within_s).get(key, usable_s):
                 return declared_s, BASES["declared"]
             return route.time_on(key), "by its route"
         if not live and waiting.marks.fallback_s > job.runtime_s:

@@ -52,6 +52,7 @@ def written(route: Route, instance: str, job_class: JobClass, job: Waiting) -> W
         runtime_s=route.runtime_s,
         runtimes_s=tuple(sorted(route.runtimes_s.items())),
         guess_within_s=tuple(sorted(route.guess_within_s.items())),
+        safe_s=tuple(sorted(route.safe_s.items())),
         sites=",".join(sorted(route.sites)),
         drones=",".join(sorted(route.drones)),
         fills=",".join(sorted(route.fills)),

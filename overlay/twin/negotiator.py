@@ -23,7 +23,8 @@ def admits(pilot: Pilot, line: Line, now: float, epoch: float) -> bool:
         route.sites and pilot.record.site not in route.sites
     ):
         return False
-    if pilot.ends_s - now > route.guess_within_s.get(pilot.key, math.inf) and now + line.view.runtime_s > pilot.ends_s:
+    left_s = pilot.ends_s - now
+    if route.guess_within_s.get(pilot.key, math.inf) < left_s < route.safe_s.get(pilot.key, line.view.runtime_s):
         return False
     ends_s = now + route.runtime_on(pilot.key)
     if gap := filled_gap(pilot, line):

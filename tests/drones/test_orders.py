@@ -46,7 +46,12 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
     with Helm(overlay) as helm:
         helm.routes = {
             "named": {"runtime_s": 60, "sites": ("far", "hpc"), "drones": (A,)},
-            "quick": {"runtime_s": 9000, "runtimes_s": {"hpc/fast": 600}, "guess_within_s": {"hpc/fast": 3600}},
+            "quick": {
+                "runtime_s": 9000,
+                "runtimes_s": {"hpc/fast": 600},
+                "guess_within_s": {"hpc/fast": 900},
+                "safe_s": {"hpc/fast": 1200},
+            },
             "risky": {"runtime_s": 600, "guess_within_s": {"hpc/fast": 900, "hpc/node": 900}},
             "elsewhere": {"runtime_s": 60, "sites": ("far",)},
             "withdrawn": {"runtime_s": 60},

@@ -75,3 +75,11 @@ def test_a_drone_that_drains_to_meet_a_limit_takes_no_filler():
     drone = a_drone(State.DRAINING, retiring="over the limit", jobs=running((1, 600)))
     assert gap_of(decide(a_snapshot([jobs()], [a_site(limits={"cores": 2})], [drone]))) is None
     assert gap_of(decide(a_snapshot([jobs()], drones=[drone]))).ends_at == NOW + 600
+
+
+def test_a_drone_that_gathers_cores_is_not_drained_for_being_nearly_empty():
+    sparse, others = a_drone(jobs=running((1, 600))), [a_drone(jobs=running((2, 3000))) for _ in range(2)]
+    snapshot = a_snapshot([declaring(900, cores=4)], [a_site(limits={"drones": 3})], [sparse, *others])
+    plan = decide(replace(snapshot, memory={sparse.name: NOW - 2 * HOUR}))
+    assert (gap_of(plan).for_cores, plan.drains) == (4, ())
+    assert decide(replace(snapshot, jobs=(), memory={sparse.name: NOW - 2 * HOUR})).drains

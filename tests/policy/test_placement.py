@@ -206,3 +206,35 @@ def test_an_old_drone_at_a_full_cheap_site_makes_way_for_a_long_wide_job():
 
     assert plan(30 * HOUR) == ([], [False, True])
     assert plan(HOUR) == ([], [False, False]), "it can have the cores of a drone that is there"
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_job_takes_its_drone_whichever_walltime_of_the_range_is_granted(busy):
+    sites = [a_site(walltime_s=48 * HOUR, least_walltime_s=6 * HOUR)]
+    job, others = declaring(46 * HOUR, 10 * HOUR), [a_drone(used=4)] * busy
+    (launch,) = decide(a_snapshot([job], sites, others)).launches
+    for granted_s in (launch.least_walltime_s, 30 * HOUR, launch.walltime_s or 48 * HOUR):
+        if (launch.least_walltime_s or 0) <= (granted_s or 0) <= (launch.walltime_s or 48 * HOUR):
+            plan = decide(a_snapshot([job], sites, [*others, a_drone(State.PENDING, walltime_s=granted_s)]))
+            assert (launched(plan), retired(plan)) == ([], set())
+
+
+@pytest.mark.parametrize("job", [declaring(600, 5 * HOUR), jobs(estimate=about(5 * HOUR))])
+def test_a_prediction_does_not_keep_a_job_waiting_for_a_closed_site(job):
+    sites = [a_site("short", walltime_s=4 * HOUR), a_site("long", walltime_s=48 * HOUR, closed="it is down")]
+    assert launched(decide(a_snapshot([job], sites))) == []
+    assert launched(decide(a_snapshot([replace(job, waiting_since=NOW - 2 * HOUR)], sites))) == ["short/node"]
+
+
+def test_a_route_says_what_a_declared_time_comes_to_on_a_fast_shape():
+    fast, long = a_site("fast", walltime_s=24 * HOUR, speed=1.5), a_site("long", walltime_s=48 * HOUR, price=0.05)
+    route = route_of(a_snapshot([declaring(30 * HOUR, 5 * HOUR, count=100, waited_s=3 * HOUR)], [fast, long]))
+    assert route.guess_within_s["fast/node"] == 20 * HOUR
+    assert route.safe_s == {"fast/node": pytest.approx(22 * HOUR, abs=1)}
+
+
+def test_a_stuck_drone_is_backed_up_in_the_end_even_if_waiting_is_free():
+    sites = [a_site(start_s=17 * HOUR), a_site("dear", price=0.05)]
+    stuck = a_drone(State.PENDING, age_s=13 * HOUR)
+    snapshot = a_snapshot([jobs(4, waited_s=13 * HOUR)], sites, [stuck], thrifty=True)
+    assert launched(decide(with_settings(snapshot, wait_price=0))) == ["dear/node"]
