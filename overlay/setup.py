@@ -10,10 +10,10 @@ from overlay.config.load import load, state_file
 from overlay.config.reader import Keys, Source, suggest
 from overlay.config.schema import Config, PolicyConfig, SiteConfig
 from overlay.config.token import read_tokens
+from overlay.model.runtime import default_runtime
 from overlay.model.site import Budget, Limits, Shape, Site, shape_key
 from overlay.model.snapshot import PolicySettings
 from overlay.policy.decide import POLICIES, open_policy
-from overlay.predict.runtime import default_runtime
 from overlay.sites.backend import Place
 from overlay.sites.registry import backends, open_backend
 
@@ -64,6 +64,7 @@ class Setup(Struct, frozen=True):
             prediction=given.prediction,
             routing=given.routing,
             backfill=given.backfill,
+            cycle_s=self.config.cycle_s,
         )
 
     def site(self, name: str, shapes: tuple[Shape, ...], budget: Budget | None, closed: str | None) -> Site:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from overlay.model.estimate import Estimate
 from overlay.model.resources import Resources
+from overlay.model.workflow import Standing
 
 RuntimeBasis = Literal["declared", "assumed", "restarted"]
 
@@ -29,6 +30,11 @@ class JobClass(Struct, frozen=True, kw_only=True):
     may_guess: bool = True  # their owner has not forbidden a time below `runtime_s`
     # If an earlier run was cut short: twice the time that it was allowed or ran. Such a job is never a filler.
     least_s: int = 0
+    # Only jobs with one of these two may be put off. Each is the earliest among the class.
+    start_by: float | None = None
+    deadline: float | None = None  # by which each should be done; in a workflow it is part of `start_by`
+    workflow: str = ""
+    standing: Standing | None = None  # in that workflow, of the node with the longest way to go
 
 
 class RunningJob(Struct, frozen=True, gc=False):

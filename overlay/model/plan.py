@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from overlay.model.drone import Drone
 from overlay.model.site import Shape
+from overlay.model.timetable import Timetable
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -56,6 +57,7 @@ class Route(Struct, frozen=True, kw_only=True):
     # or that time at the shape's speed, if it is in `safe_s`.
     guess_within_s: dict[str, int] = field(default_factory=dict)
     safe_s: dict[str, int] = field(default_factory=dict)
+    not_before: int | None = None  # no drone takes them earlier; `reason` then tells their owner why
 
     def runtime_on(self, shape_key: str) -> int:
         return self.runtimes_s.get(shape_key, self.runtime_s)
@@ -90,3 +92,4 @@ class Plan(Struct, frozen=True, kw_only=True):
     orders: tuple[Order, ...] = ()
     waits: dict[str, str] = field(default_factory=dict)  # by job class: why some of its jobs get no drone
     memory: dict[str, float] = field(default_factory=dict)  # comes back in the next snapshot
+    timetable: Timetable | None = None  # likewise, but it need not outlast a restart

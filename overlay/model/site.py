@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from overlay.model.resources import Resources
+from overlay.model.signal import Curve
 
 
 class Shape(Struct, frozen=True, kw_only=True):
@@ -73,3 +74,8 @@ class Site(Struct, frozen=True, kw_only=True):
     closed: str | None = None  # why nothing may be launched there now
     pue: float = 1.0
     carbon: float = 0.0  # g CO2e per kWh, now
+    electricity: float = 0.0  # the price of a kWh, now; it can be negative
+    # From now on. None for a constant, and for a feed that is dead: nothing waits for that to change.
+    carbon_ahead: Curve | None = None
+    electricity_ahead: Curve | None = None
+    power_w: Curve | None = None  # the most that its drones may draw, `pue` included

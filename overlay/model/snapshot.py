@@ -12,6 +12,8 @@ from overlay.model.errors import BadInput
 from overlay.model.job import JobClass
 from overlay.model.resources import Resources
 from overlay.model.site import Site
+from overlay.model.timetable import Timetable
+from overlay.model.workflow import Stage
 
 MOST_BYTES = 256 * 2**20
 
@@ -37,6 +39,7 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     prediction: bool = True
     routing: bool = True
     backfill: bool = True
+    cycle_s: float = 30
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -50,6 +53,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     foreign: tuple[ForeignSlot, ...] = ()
     stale: str | None = None  # why the view of the pool is not current
     memory: dict[str, float] = field(default_factory=dict)  # from the previous plan
+    timetable: Timetable | None = None  # likewise
+    stages: tuple[Stage, ...] = ()
 
 
 def checked(value: object) -> Snapshot:
@@ -66,6 +71,9 @@ def checked(value: object) -> Snapshot:
         raise ValueError("a site has no shape, or one that names another site")
     if crooked := [job.id for job in snapshot.jobs if job.estimate and not job.estimate.is_sound()]:
         raise ValueError(f"the estimate of {crooked[0]!r} is no curve that falls from a chance of 1 to 0")
+    for site in snapshot.sites:
+        if not all(curve.is_sound() for curve in (site.carbon_ahead, site.electricity_ahead, site.power_w) if curve):
+            raise ValueError(f"a curve of {site.name!r} needs rising times, and one value for each")
     keys = [shape.key for site in snapshot.sites for shape in site.shapes]
     for names in (keys, [job.id for job in snapshot.jobs], [drone.name for drone in snapshot.drones]):
         if twice := [name for name, count in Counter(names).items() if count > 1]:

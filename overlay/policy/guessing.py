@@ -4,7 +4,7 @@ import math
 
 from overlay.model.estimate import OUTRUNS, Estimate
 from overlay.model.job import JobClass
-from overlay.predict.runtime import most_to_ask
+from overlay.model.runtime import most_to_ask
 
 LEAST_S = 10
 

@@ -5,10 +5,10 @@ import math
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Order, Route
+from overlay.model.runtime import most_to_ask
 from overlay.model.wording import counted
 from overlay.policy.guessing import step_up, was_cut_short
 from overlay.policy.placement import Placement
-from overlay.predict.runtime import most_to_ask
 
 MOST_DRONES = 16  # in a route
 # Each different route costs a schedd a pass over its queue, so only the first classes in turn are given drones.

@@ -11,11 +11,11 @@ from classad2 import ClassAd, ExprTree
 from overlay.config.start import OWNER_ALLOWS_SITE, in_groups
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.resources import Resources
+from overlay.model.runtime import needed_runtime
 from overlay.model.wording import one_line, span
 from overlay.pool import ads, expressions
 from overlay.pool.messages import Interest, Offer
 from overlay.pool.queue import Profile, Waiting, requested
-from overlay.predict.runtime import needed_runtime
 
 # An expression may read the clock, so even an unchanged pair is matched again now and then.
 REMEMBER_S = 60

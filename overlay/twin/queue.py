@@ -9,7 +9,7 @@ from overlay.model.history import Submission
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
-from overlay.predict.runtime import most_to_ask, needed_runtime
+from overlay.model.runtime import most_to_ask, needed_runtime
 from overlay.twin.resume import Start
 from overlay.twin.traces.trace import Trace, TraceJob, submission_of
 from overlay.twin.world import World

@@ -1,6 +1,6 @@
 import pytest
 
-from overlay.predict.runtime import default_runtime, needed_runtime
+from overlay.model.runtime import default_runtime, needed_runtime
 
 PLAIN = {"declared_s": None, "default_s": 1800, "ran_s": 0, "restarts": 0, "routed_s": 0, "longest_s": 86250}
 
