@@ -1,0 +1,1 @@
+"""Reading the graph of a DAGMan job from its owner's files."""
