@@ -9,6 +9,7 @@ from overlay.config.design import OS_PATTERN, designs
 from overlay.config.ranges import bounds, cores_by_name, expanded, range_problems
 from overlay.config.reader import Keys, Source, read
 from overlay.config.schema import BudgetConfig, Config, DroneConfig, WrittenConfig, WrittenShape, WrittenSite
+from overlay.config.signals import signal_problems
 from overlay.model.wording import span
 
 Problems = Iterator[tuple[Keys, str]]
@@ -51,7 +52,9 @@ def _problems(config: Config, source: Source) -> Problems:
     elif config.state and os.path.isdir(state_file(config, source)):  # noqa: PTH112 (Path.is_dir can raise)
         yield ("state",), "this is a folder. Add a file name, like state.db"
     yield from _case_twins(config.sites, ("sites",))
+    yield from _case_twins(config.jobs.max_delays_s, ("jobs", "max_delay"))
     yield from _drone(config.drone, ("drone",))
+    yield from signal_problems(config)
     for design in designs(config).values():
         shape = design.shape
         if (least_s := shape.least_walltime_s or shape.walltime_s) <= shape.walltime_s - shape.usable_s:

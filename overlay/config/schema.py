@@ -54,11 +54,23 @@ def _collectors(text: str) -> str:
     return text
 
 
+def _endpoint(text: str) -> str:
+    if not (
+        match := re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]+))?(?:/[\w./~%+-]*)?", text, re.A)
+    ):
+        raise ValueError("not a plain URL. Write it like https://host:port/path, and put any password in key_file")
+    _port(match[1] or "443")
+    return text
+
+
 Duration = Annotated[int, units.duration]
 Size = Annotated[int, units.size]
 Number = Annotated[float, units.number]
 Switch = Annotated[bool, units.switch]
 Energy = Annotated[float, units.energy]
+Power = Annotated[float, units.power]
+Signed = Annotated[float, units.signed]
+Share = Annotated[float, units.share]
 Speed = Annotated[float, units.speed]
 Count = Annotated[int, units.count]
 Positive = Annotated[int, units.positive]
@@ -87,6 +99,8 @@ SharedFolder = Annotated[str, _folder, BESIDE_THE_FILE]
 OptionValue = Annotated[str, _option_value]
 Script = Annotated[str, _like(r"[^\x00\r]*", "shell code", "Remove the control characters")]
 Url = Annotated[str, _like(r"(https?|file)://[!-~]+", "a URL", "Start it with https://, http:// or file://")]
+Query = Annotated[str, _like(r"\s*\S[^\x00]{0,4000}", "a query", "Give up to 4000 characters of PromQL")]
+FeedName = Literal["electricity-maps", "uk-carbon-intensity", "watttime", "entsoe", "energy-charts", "prometheus"]
 Sha256 = Annotated[str, _like(r"[0-9a-fA-F]{64}", "a checksum", "Give the 64 digits that sha256sum prints")]
 
 
@@ -102,6 +116,7 @@ class PoolConfig(Section, frozen=True, kw_only=True):
 
 class JobsConfig(Section, frozen=True, kw_only=True):
     default_runtime_s: Duration | None = field(default=None, name="default_runtime")
+    max_delays_s: dict[Group, Annotated[int, units.delay]] = field(default_factory=dict, name="max_delay")
 
 
 class Prices(Section, frozen=True, kw_only=True):
@@ -118,6 +133,7 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     prediction: Switch = True
     routing: Switch = True
     backfill: Switch = True
+    mix_marginal: Switch = False
     prices: Prices = Prices()
     options: dict[Identifier, Number] = field(default_factory=dict)
 
@@ -151,6 +167,25 @@ class Series(Section, frozen=True, kw_only=True):
     column: Line
 
 
+class Signal(Section, frozen=True, kw_only=True):
+    """A file or a feed. config/signals.py says which keys go together."""
+
+    file: Path | None = None
+    column: Line | None = None
+    feed: FeedName | None = None
+    zone: Line | None = None
+    query: Query | None = None
+    url: Annotated[str, _endpoint] | None = None
+    user: Line | None = None
+    key_file: Path | None = None
+    unit: Line | None = None
+    exchange_rate: Number | None = None
+    marginal: Switch | None = None
+    fallback_w: Power | None = field(default=None, name="fallback")
+    every_s: Duration | None = field(default=None, name="every")
+    stale_s: Duration | None = field(default=None, name="stale_after")
+
+
 class Outages(Section, frozen=True, kw_only=True):
     every_s: Duration = field(name="every")
     lasting_s: Duration = field(name="lasting")
@@ -163,6 +198,8 @@ class TwinConfig(Section, frozen=True, kw_only=True):
     boot_failures: Number = 0.0
     preempt_every_s: Duration | None = field(default=None, name="preempt_every")
     outages: Outages | None = None
+    forecast_error: Share = 0.0
+    feed_outages: Outages | None = None
 
 
 class CoresRange(Section, frozen=True, kw_only=True):
@@ -241,7 +278,9 @@ class _Site(Section, frozen=True, kw_only=True):
     drone: DroneConfig = DroneConfig()
     speed: Speed | None = None
     pue: Number = 1.0
-    carbon: Series | Number | None = None
+    carbon: Signal | Number | None = None
+    electricity: Signal | Signed | None = None
+    power: Signal | Power | None = None
     twin: TwinConfig = TwinConfig()
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 MEGABYTES = {"m": 1, "g": 1024, "t": 1024**2}
 KILOWATT_HOURS = {"wh": 0.001, "kwh": 1.0}
+WATTS = {"w": 1.0, "kw": 1e3, "mw": 1e6}
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 LONGEST_S = 10 * 365 * 86400
 LARGEST = 10**12
@@ -33,6 +34,11 @@ def duration(text: str) -> int:
     return round(seconds)
 
 
+def delay(text: str) -> int:
+    """A duration, or none at all."""
+    return 0 if re.fullmatch(r"0 *[smhd]?", text) else duration(text)
+
+
 def size(text: str) -> int:
     """In MiB. As in HTCondor and Slurm, G and GB mean GiB: a shape of 8GB must hold a job that asks for 8GB."""
     match = re.fullmatch(rf"({_NUMBER}) *([mgt])(?:i?b|i)?", text, re.IGNORECASE)
@@ -55,6 +61,15 @@ def energy(text: str) -> float:
     raise ValueError(f'"{text}" is not an amount of energy. Write it like 500Wh or 1.5kWh')
 
 
+def power(text: str) -> float:
+    """In W. Only its capital tells a megawatt from a milliwatt."""
+    if match := re.fullmatch(rf"({_NUMBER}) *([kKM]?[wW])", text):
+        return float(match[1]) * WATTS[match[2].lower()]
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f"{text} has no unit. Write {text}W or {text}kW")
+    raise ValueError(f'"{text}" is not a power. Write it like 500W, 20kW or 1.5MW')
+
+
 def switch(text: str) -> bool:
     if text.lower() not in SWITCHES:
         raise ValueError(f'"{text}" is neither on nor off. Write true or false')
@@ -71,6 +86,16 @@ def number(text: str) -> float:
         raise ValueError(f'"{text}" is not a number. {cure}') from None
     if not math.isfinite(value) or not 0 <= value <= LARGEST:
         raise ValueError(f"{text} is out of range. Give a number from 0 to {LARGEST:.0e}")
+    return value
+
+
+def signed(text: str) -> float:
+    return -number(text[1:]) if re.match(r"[-\u2212][0-9.]", text) else number(text)
+
+
+def share(text: str) -> float:
+    if (value := number(text)) > 1:
+        raise ValueError(f"{text} is not a share. Give a number from 0 to 1, like 0.2 for 20%")
     return value
 
 

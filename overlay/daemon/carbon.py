@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from overlay.config.schema import Config, Series
+from overlay.config.schema import Config, Signal
 from overlay.model.errors import BadInput
 from overlay.model.wording import moment
 
@@ -15,24 +15,24 @@ OUTDATED_S = 86400
 
 class Carbon:
     def __init__(self) -> None:
-        self._read: dict[Series, tuple[object, Callable[[float], float], float]] = {}  # version, values, last time
-        self._unreadable: dict[Series, tuple[object, str]] = {}
+        self._read: dict[Signal, tuple[object, Callable[[float], float], float]] = {}  # version, values, last time
+        self._unreadable: dict[Signal, tuple[object, str]] = {}
         self._reading: asyncio.Task[None] | None = None
 
     async def refresh(self, config: Config) -> None:
-        files = {site.carbon for site in config.sites.values() if isinstance(site.carbon, Series)}
+        files = {site.carbon for site in config.sites.values() if isinstance(site.carbon, Signal) and site.carbon.file}
         if files and (self._reading is None or self._reading.done()):
             self._reading = asyncio.create_task(asyncio.to_thread(self._load_all, files))
             await asyncio.wait([self._reading], timeout=PATIENCE_S)
 
-    def at(self, given: Series | float | None, now: float) -> float:
-        if isinstance(given, Series):
+    def at(self, given: Signal | float | None, now: float) -> float:
+        if isinstance(given, Signal):
             return self._read[given][1](now) if given in self._read else 0.0
         return given or 0.0
 
     def trouble(self, config: Config, now: float) -> str | None:
         for name, site in config.sites.items():
-            if not isinstance(given := site.carbon, Series):
+            if not isinstance(given := site.carbon, Signal):
                 continue
             if given in self._unreadable:
                 meanwhile = "what was last read holds" if given in self._read else "it counts as 0"
@@ -41,13 +41,14 @@ class Carbon:
                 return f"sites.{name}.carbon: {given.file} ends at {moment(last_at)}, and its last value holds"
         return None
 
-    def _load_all(self, files: set[Series]) -> None:
+    def _load_all(self, files: set[Signal]) -> None:
         for given in files:
             self._load(given)
 
-    def _load(self, given: Series) -> None:
+    def _load(self, given: Signal) -> None:
         from overlay.signals.series import read_series  # needs numpy, which most commands can do without
 
+        assert given.file and given.column
         version = _version(given.file)
         if (last := self._unreadable.get(given) or self._read.get(given)) and last[0] == version:
             return

@@ -6,6 +6,7 @@ from overlay.config import schema
 from overlay.model.errors import BadInput
 from overlay.model.wording import moment, span
 from overlay.setup import Setup
+from overlay.signals.past import signal_series
 from overlay.signals.series import Series, read_series
 
 
@@ -46,7 +47,7 @@ def load_world(setup: Setup) -> World:
     sites = {}
     for name, site in setup.config.sites.items():
         waits = _series(setup, ("sites", name, "twin", "queue_wait"), site.twin.queue_wait)
-        sites[name] = SiteTruth(site, waits, _series(setup, ("sites", name, "carbon"), site.carbon))
+        sites[name] = SiteTruth(site, waits, signal_series("carbon", site.carbon or 0.0, setup.state_file))
     return World(setup, sites)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from overlay.config.schema import Series
+from overlay.config.schema import Signal
 from overlay.config.token import read_tokens
 from overlay.setup import load_setup
 from tests.config.files import TOKEN, VALID, changed, loaded, save
@@ -97,5 +97,5 @@ def test_a_signal_is_a_constant_or_a_series(tmp_path):
     (series := tmp_path / "grid.csv").touch()
     lines = "carbon: {file: grid.csv, column: NO}\n    twin: {queue_wait: 5m}"
     site = loaded(tmp_path, changed("limits: {cores: 32}", lines)).config.sites["hpc"]
-    assert (site.carbon, site.twin.queue_wait) == (Series(file=series, column="NO"), 300)
+    assert (site.carbon, site.twin.queue_wait) == (Signal(file=series, column="NO"), 300)
     assert loaded(tmp_path, changed("limits: {cores: 32}", "carbon: 30")).config.sites["hpc"].carbon == 30
