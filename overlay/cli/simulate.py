@@ -92,7 +92,13 @@ def simulate(
         make_folder(out)
     with progress_bar(f"Simulating {settings.name}: jobs", len(case.trace.jobs)) as update:
         run = engine.simulate(
-            case.world, case.trace, settings, seed=seed, start=case.start, watch=lambda _, __, settled: update(settled)
+            case.world,
+            case.trace,
+            settings,
+            seed=seed,
+            start=case.start,
+            max_delay_s=max_delay_s,
+            watch=lambda _, __, settled: update(settled),
         )
     result = figures(run, max_delay_s=max_delay_s, carbon_price=carbon_price)
     twin_printing.print_run(case.title, run, result, as_json)

@@ -11,6 +11,7 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
     parents: tuple[int, ...] = ()  # their places in the graph, which all come before its own
     submission: Submission | None = None  # None if unknown
     done: bool = False  # it will not run: it is marked so, or only joins others
+    retries: int = 0  # how often it is run again if it fails
 
 
 Graph = tuple[Node, ...]

@@ -1,4 +1,4 @@
-"""Limits and budgets: the one place that says whether a site may take another drone."""
+"""Limits, power caps and budgets: the one place that says whether a site may take another drone."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.site import Shape, Site
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment
+from overlay.policy.power import drawn_w
 
 PROVEN_AFTER_S = 60
 
@@ -22,7 +23,7 @@ class Allowance:
         self.site = site
         self._now = now
         self.cores = self.drones = self.pending = 0
-        self.committed = 0.0
+        self.committed = self.watts = 0.0
         self._probes: set[str] = set()
         probing = {shape.name for shape in site.shapes if shape.probing}
         for drone in drones:
@@ -48,6 +49,10 @@ class Allowance:
             return f"{self.cores} of its limit of {limits.cores} cores are taken"
         if limits.drones is not None and self.drones >= limits.drones:
             return f"at its limit of {counted(limits.drones, 'drone')}"
+        if self.site.power_w:
+            cap_w = min(self.site.power_w.between(self._now, self._now + shape.start_s))
+            if _over(self.watts + self._watts_of(shape), cap_w):
+                return f"its drones can draw {self.watts:.0f} W, and another would pass its cap of {cap_w:.0f} W"
         return None
 
     def is_only_full(self, shape: Shape) -> bool:
@@ -73,6 +78,7 @@ class Allowance:
         self.cores += shape.size.cores
         self.drones += 1
         self.pending += 1
+        self.watts += self._watts_of(shape)
         if budget := self.site.budget:
             self.committed += budget.cost(shape.size.cores, shape.price, shape.walltime_s)
         if shape.probing:
@@ -84,7 +90,7 @@ class Allowance:
     def is_over_a_limit(self) -> bool:
         limits = self.site.limits
         held = (self.cores, limits.cores), (self.drones, limits.drones), (self.pending, limits.pending)
-        return any(most is not None and count > most for count, most in held)
+        return any(most is not None and count > most for count, most in held) or self._is_over_its_cap()
 
     def excess(self, drone: Drone) -> str | None:
         """The limit, if any, that is passed already and that this drone's going would help to meet."""
@@ -95,6 +101,8 @@ class Allowance:
             return f"the site is over its limit of {limits.drones} drones"
         if limits.pending is not None and self.pending > limits.pending and drone.state in NOT_STARTED:
             return f"the site is over its limit of {limits.pending} pending drones"
+        if self.site.power_w and self._is_over_its_cap():
+            return f"the site is over its power cap of {self.site.power_w.at(self._now):.0f} W"
         if budget and self._now >= budget.ends_at:
             return "the site's budget has ended"
         if budget and self._commitment(drone) and _over(budget.spent + self.committed, budget.amount):
@@ -106,6 +114,14 @@ class Allowance:
         self.drones += sign
         self.pending += sign * (drone.state in NOT_STARTED)
         self.committed += sign * self._commitment(drone)
+        if self.site.power_w:
+            self.watts += sign * drawn_w(self.site, drone, drone.held_cores)
+
+    def _watts_of(self, shape: Shape) -> float:
+        return self.site.pue * shape.size.cores * shape.busy_watts
+
+    def _is_over_its_cap(self) -> bool:
+        return self.site.power_w is not None and _over(self.watts - 1e-6, self.site.power_w.at(self._now))
 
     def _commitment(self, drone: Drone) -> float:
         if (budget := self.site.budget) is None:

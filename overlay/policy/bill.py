@@ -17,6 +17,8 @@ LEAST_PRICE = 1e-9
 KILL_WEIGHT, UNDECLARED_KILL_WEIGHT = 20, 3
 # A learnt speed may be too high by this much.
 SPEED_DOUBT = 1.1
+# A negative price of electricity takes at most this share off a shape's price.
+MOST_REBATE = 0.9
 JOULES_PER_KWH = 3.6e6
 
 
@@ -45,7 +47,9 @@ class Tariff:
 
     def __init__(self, shape: Shape, site: Site, settings: PolicySettings) -> None:
         self.shape, self.site, self.key = shape, site, shape.key
-        self.kwh = site.pue * (settings.energy_price + settings.carbon_price * site.carbon / 1000)
+        self.kwh = site.pue * (settings.energy_price + site.electricity + settings.carbon_price * site.carbon / 1000)
+        if self.kwh < 0:  # prices are compared by their ratios, and no drone is to be held for the sake of its draw
+            self.kwh = max(self.kwh, -MOST_REBATE * shape.price * 1000 / (shape.busy_watts or 1))
         # Per core-second: for holding a core, and on top of that for using it.
         self.held = max(shape.price + self.kwh * shape.idle_watts / 1000, LEAST_PRICE) / 3600
         self.working = self.kwh * (shape.busy_watts - shape.idle_watts) / JOULES_PER_KWH
@@ -104,7 +108,7 @@ class Quote:
         kwh = self.joules / JOULES_PER_KWH
         parts = {
             "money": cores * self.mean_s * self.shape.price / 3600,
-            "energy": kwh * tariff.site.pue * settings.energy_price,
+            "energy": kwh * tariff.site.pue * (settings.energy_price + tariff.site.electricity),
             "carbon": kwh * tariff.site.pue * settings.carbon_price * tariff.site.carbon / 1000,
             "risk": cores * self.stake,
             "waiting": cores * wait_price * self.wait_s,

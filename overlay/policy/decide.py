@@ -31,13 +31,19 @@ POLICIES = {
     "p2eas": "overlay.policy.rivals.p2eas:P2easPolicy",
 }
 # The others go by declared times alone, and their drivers are spared the work.
-BY_ESTIMATES = frozenset({"overlay", "p2eas"})
-BY_ENDS = frozenset({"overlay", "p2eas", "easy"})
+BY_ESTIMATES = frozenset({"overlay", "p2eas", "spade", "quota"})
+BY_ENDS = BY_ESTIMATES | {"easy"}
+DEFERRING = frozenset({"overlay", "spade", "quota"})
 
 
 def predicts(settings: PolicySettings) -> bool:
     """Whether its snapshots need estimates and learnt speeds."""
     return settings.prediction and settings.name in BY_ESTIMATES
+
+
+def defers(settings: PolicySettings) -> bool:
+    """Whether its snapshots need the jobs' allowances and workflows."""
+    return settings.name in DEFERRING
 
 
 def plans_by_ends(settings: PolicySettings) -> bool:

@@ -19,7 +19,7 @@ def standing_gaps(market: Market) -> dict[str, Gap]:
     """By drone: those of earlier plans that still serve, and new ones for the drones that have begun to drain."""
     memory, gaps = market.snapshot.memory, {}
     for drone in market.snapshot.drones:
-        if drone.kind is None:
+        if drone.kind is None or drone.name in market.closed:
             continue
         gap = None
         if memory and (ends_at := memory.get(f"{drone.name} gap ends")) is not None:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from overlay.model.drone import NOT_STARTED, Drone
-from overlay.model.plan import Launch, Plan, Retirement
+from overlay.model.plan import Gap, Launch, Order, Plan, Retirement
 from overlay.model.site import shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.policy.allowance import Allowance, allowances, drones_by_site
+from overlay.policy.power import kept_from_jobs
 
 
 def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
@@ -17,7 +18,7 @@ def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
         waits = {
             job.id: f"nothing is launched while the pool cannot be seen: {snapshot.stale}" for job in snapshot.jobs
         }
-        plan = Plan(waits=waits, memory=plan.memory)
+        plan = Plan(waits=waits, memory=plan.memory, timetable=plan.timetable)
     reasons = {step.drone: step.reason for step in (*plan.cancels, *plan.drains)}
     reasons |= _surplus(snapshot, set(reasons))
     cancels: list[Retirement] = []
@@ -27,7 +28,24 @@ def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
             steps = cancels if drone.state in NOT_STARTED else drains
             steps.append(Retirement(drone=drone.name, reason=reasons[drone.name]))
     launches = tuple(_allowed(snapshot, plan.launches)) if plan.launches else ()
-    return replace(plan, launches=launches, cancels=tuple(cancels), drains=tuple(drains))
+    orders = _with_drones_closed(snapshot, plan.orders)
+    return replace(plan, launches=launches, cancels=tuple(cancels), drains=tuple(drains), orders=orders)
+
+
+def _with_drones_closed(snapshot: Snapshot, orders: tuple[Order, ...]) -> tuple[Order, ...]:
+    """A gap that has ended, and is kept for more cores than the drone has, admits no job and evicts none."""
+    if not (kept := kept_from_jobs(snapshot)):
+        return orders
+    closed = [
+        Order(
+            drone=drone.name,
+            reason="another job could pass the site's power cap",
+            gap=Gap(began_at=int(drone.requested_at), ends_at=int(drone.requested_at), for_cores=drone.size.cores + 1),
+        )
+        for drone in snapshot.drones
+        if drone.name in kept and drone.started_at is not None
+    ]
+    return (*(order for order in orders if order.drone not in kept), *closed)
 
 
 def _allowed(snapshot: Snapshot, launches: tuple[Launch, ...]) -> Iterator[Launch]:

@@ -4,6 +4,7 @@ import math
 
 from overlay.model.drone import NOT_STARTED
 from overlay.model.job import JobClass
+from overlay.model.wording import counted
 from overlay.policy.bill import Quote
 from overlay.policy.packing import Load, Room, cores_of, describe
 from overlay.policy.placement import GOING_RATIO, Placement
@@ -111,5 +112,8 @@ class _Launcher:
             placement.passed_over[key] = "the budget does not cover a drone that is long enough"
             return False
         served = [(job, int(count * placement.turns(job, placement.quotes_for(job)[key]))) for job, count in load]
-        placement.launch(shape, served, describe(load, shape, placement.now), walltimes=walltimes)
+        reason = describe(load, shape, placement.now)
+        if any(stage.id == load[0][0].id for stage in placement.snapshot.stages):
+            reason = f"a workflow is about to submit {counted(load[0][0].count, 'job')}"
+        placement.launch(shape, served, reason, walltimes=walltimes)
         return True

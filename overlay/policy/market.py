@@ -1,6 +1,7 @@
 """The price of each class of waiting jobs on each shape."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from overlay.model.job import JobClass
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
+from overlay.model.timetable import Booking
 from overlay.policy.bill import JOULES_PER_KWH, Quote, Tariff
 from overlay.policy.guessing import guessed_s, may_be_guessed, unguessed_s, unpredicted, was_cut_short
 from overlay.policy.outlook import Outlook
@@ -29,11 +31,22 @@ SHORTEST_SHARE = 0.6
 # With this share of its time left a drone is no gap. A job that declares nothing may then take it at its price,
 # even if its bound is longer.
 FRESH_SHARE = 0.8
+# A job that is to start by some time allows for a wait that is this many times the expected one.
+QUEUE_DOUBT = 2
+# Each minute by which that passes its aim costs as much as running it on the dearest shape.
+LATE_S = 60
+# Until a job is due, its waiting costs this share: only enough to choose between equals.
+PATIENT_SHARE = 0.02
+# A guess that could make a job start late is made only if it is wrong with at most this chance.
+LATE_CHANCE = 0.002
 
 
 class Market(Packing):
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, bookings: Mapping[str, Booking] | None = None) -> None:
         self.settings = snapshot.policy
+        self.bookings = bookings or {}
+        # By class: the bookings of those that are not due yet.
+        self.patient = {j.id: b for j in snapshot.jobs if (b := self.bookings.get(j.id)) and snapshot.now < b.due_at}
         self.outlook = Outlook(snapshot)
         self._quoted: dict[str, dict[str, Quote]] = {}
         self.ahead: dict[str, int] = {}  # by shape key: the cores of earlier classes that are left waiting
@@ -53,6 +66,9 @@ class Market(Packing):
     def needs_s(self, job: JobClass, shape_key: str) -> float:
         quote = self.quotes_for(job).get(shape_key)
         return quote.needs_s if quote else max(job.runtime_s, job.least_s)
+
+    def fits(self, job: JobClass, shape: Shape) -> bool:
+        return self._may_launch(job, shape) and super().fits(job, shape)
 
     def refusal(self, shape: Shape) -> str | None:
         """A budget may cover the shortest walltime of a range, and not the longest."""
@@ -77,14 +93,29 @@ class Market(Packing):
 
     def wait_price(self, job: JobClass) -> float:
         """Per core-second."""
+        if job.id in self.patient:
+            return PATIENT_SHARE * self.settings.wait_price / 3600
         urgency = 1 + (self.urgency(job) - 1) / (SLOW_AGEING if self.settings.thrifty else 1)
         price = self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1)
         if self.now - job.waiting_since > LONGEST_PATIENCE_S:
             price = max([price, *(2 * shape.price for shape in self.shapes.values())])
         return price / 3600
 
+    def time_left_s(self, job: JobClass) -> float:
+        """Until it is meant to have started."""
+        booking = self.bookings.get(job.id)
+        return max(0.0, booking.aim_at - self.now) if booking and booking.aim_at is not None else math.inf
+
+    def lateness(self, job: JobClass, wait_s: float) -> float:
+        """What it costs, for one core, that so long a wait may make it late."""
+        if not self.bookings or (late_s := QUEUE_DOUBT * wait_s - self.time_left_s(job)) <= 0:
+            return 0.0
+        return late_s / LATE_S * max(quote.own + quote.stake for quote in self.quotes_for(job).values())
+
     def guess_within_s(self, job: JobClass) -> float:
         """In whole hours, so that a route seldom changes."""
+        if self.bookings and (left_s := self.time_left_s(job)) < math.inf:
+            return left_s // 3600 * 3600
         return max(0, (GUESS_WITHIN_S - (self.now - job.waiting_since) + 1800) // 3600 * 3600)
 
     def new_drones(self, job: JobClass) -> list[Quote]:
@@ -93,12 +124,12 @@ class Market(Packing):
         for quote in quotes.values():
             shape = quote.shape
             quote.full, quote.wait_s, quote.new = self.refusal(shape) is not None, shape.start_s, math.inf
-            if not quote.fresh_s:
+            if not quote.fresh_s or (self.patient and not self._may_launch(job, shape)):
                 continue
             if quote.full:
                 full.append(quote)
             else:
-                quote.new = quote.own + quote.stake + wait_price * shape.start_s
+                quote.new = quote.own + quote.stake + wait_price * shape.start_s + self.lateness(job, shape.start_s)
                 offered.append(quote)
         if full and self.settings.thrifty and self.now - job.waiting_since < LONGEST_PATIENCE_S:
             best = min([quote.new for quote in offered], default=math.inf)
@@ -106,6 +137,7 @@ class Market(Packing):
                 if quote.own + quote.stake < best and self.allowances[quote.shape.site].is_only_full(quote.shape):
                     quote.wait_s = EARLY_ENDS * self._room_in_s(job, quote)
                     quote.new = quote.own + quote.stake + wait_price * quote.wait_s
+                    quote.new += self.lateness(job, quote.wait_s / EARLY_ENDS + quote.shape.start_s)
                     offered.append(quote)
         return offered
 
@@ -125,9 +157,21 @@ class Market(Packing):
         wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
         return self.outlook.room_in_s(quote.shape, job.need.cores, self.left_wanted_s(job, quote), wanted)
 
-    def _is_in_service(self, shape: Shape) -> bool:
+    def is_in_service(self, shape: Shape) -> bool:
         allowance = self.allowances[shape.site]
         return not allowance.refusal(shape) or allowance.is_only_full(shape)
+
+    def _may_launch(self, job: JobClass, shape: Shape) -> bool:
+        booking = self.patient.get(job.id)
+        return booking is None or (booking.is_released(self.now) and shape.site in booking.sites)
+
+    def _turn(self, job: JobClass) -> tuple[float, ...]:
+        """Jobs that are about to be late go first, and those that are not due yet last."""
+        if (booking := self.patient.get(job.id)) is not None:
+            return 1, booking.due_at
+        if self.bookings and (left_s := self.time_left_s(job)) < self.settings.ageing_s:
+            return -math.inf, left_s
+        return super()._turn(job)
 
     def _bound_s(self, job: JobClass) -> float | None:
         """At speed 1."""
@@ -145,7 +189,8 @@ class Market(Packing):
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
         if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
-            longest_s = max([t.shape.usable_s for t in tariffs if self._is_in_service(t.shape)], default=longest_s)
+            longest_s = max([t.shape.usable_s for t in tariffs if self.is_in_service(t.shape)], default=longest_s)
+        hardly_s = estimate.time_with_chance(LATE_CHANCE) if self.time_left_s(job) < math.inf else math.inf
         quotes = {}
         for tariff in tariffs:
             shape = tariff.shape
@@ -153,6 +198,8 @@ class Market(Packing):
             if needs_s > (fresh_s := FRESH_SHARE * shape.usable_s) >= plain_s and job.basis == "assumed":
                 needs_s = fresh_s if job.may_guess and estimate.expected_s < fresh_s * shape.speed else needs_s
             quote = quotes[tariff.key] = Quote(job, estimate, tariff, needs_s, settings.wait_price)
+            if estimate is job.estimate and bound_s is not None and job.may_guess:
+                quote.safe_s = min(quote.safe_s, hardly_s / shape.speed)
             quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
             if not quote.fills:  # the second half of a drone's life is a gap to a job that fits it only by a guess
                 quote.needs_s = max(needs_s, min(job.runtime_s, shape.usable_s // 2))

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from overlay.model.plan import Plan
 from overlay.model.snapshot import Snapshot
+from overlay.model.timetable import Timetable
 from overlay.policy.bill import Bill
 from overlay.policy.common import take_first_steps
+from overlay.policy.deferral import hold_back, in_play
 from overlay.policy.draining import drain_dear_drones, drain_sparse_drones
 from overlay.policy.gaps import remembered
 from overlay.policy.launching import launch_best_first
@@ -16,15 +18,29 @@ from overlay.policy.placement import Placement
 from overlay.policy.reservations import reserve_for_wide_jobs
 from overlay.policy.routing import steer
 from overlay.policy.spare import hesitation, keep_spare_room
+from overlay.policy.stages import expected_jobs
+from overlay.policy.timetable import timetable
 
 
 class OverlayPolicy:
     options: ClassVar[Mapping[str, float]] = {}
 
     def plan(self, snapshot: Snapshot) -> Plan:
-        provision(placement := Placement(snapshot))
-        reserve_for_wide_jobs(placement)
-        return finish(placement)
+        return keep_to(snapshot, timetable(snapshot))
+
+
+def keep_to(snapshot: Snapshot, times: Timetable | None) -> Plan:
+    """Provide for the jobs that are not put off, and for the stages that are about to come."""
+    bookings = times.bookings if times else {}
+    jobs = in_play(snapshot, bookings) if bookings else snapshot.jobs
+    if expected := expected_jobs(snapshot):
+        jobs, bookings = (*jobs, *(job for job, _ in expected)), bookings | {job.id: its for job, its in expected}
+    provision(placement := Placement(snapshot if jobs is snapshot.jobs else replace(snapshot, jobs=jobs), bookings))
+    reserve_for_wide_jobs(placement)
+    plan = finish(placement)
+    if expected:
+        plan = replace(plan, waits={job.id: plan.waits[job.id] for job in snapshot.jobs if job.id in plan.waits})
+    return hold_back(snapshot, times, plan) if times else plan
 
 
 def provision(placement: Placement) -> None:

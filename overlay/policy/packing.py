@@ -13,6 +13,7 @@ from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, span
 from overlay.policy.allowance import Allowance, allowances
+from overlay.policy.power import kept_from_jobs
 
 # A drone that has been booting for this long is not waited for. It gives up by itself, so it is not killed.
 BOOT_PATIENCE_S = 900
@@ -63,6 +64,7 @@ class Packing:
         self.refusals: dict[str, str | None] = {}  # by shape key, since the last launch
         self.retirements: dict[str, str] = {}
         self.gaps: dict[str, Gap] = {}  # by drone
+        self.closed = kept_from_jobs(snapshot)
         self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
         self.passed_over: dict[str, str] = {}  # why a shape is not worth launching
         self._takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
@@ -178,7 +180,7 @@ class Packing:
             room = Room(slot.free, float("inf"), most_jobs=slot.free.cores if slot.partitionable else 1)
             present.setdefault(slot.kind, []).append(room)
         for drone in self.snapshot.drones:
-            if drone.used.cores >= drone.size.cores or drone.retiring:
+            if drone.used.cores >= drone.size.cores or drone.retiring or drone.name in self.closed:
                 continue
             if (shape := self.shapes.get(drone.shape_key)) is None:
                 continue

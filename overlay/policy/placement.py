@@ -8,6 +8,7 @@ from operator import itemgetter
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.snapshot import Snapshot
+from overlay.model.timetable import Booking
 from overlay.policy.bill import Quote
 from overlay.policy.gaps import standing_gaps
 from overlay.policy.market import Market
@@ -33,14 +34,14 @@ Shelf = dict[int, dict[Room, None]]  # rooms by their free cores
 
 
 class Placement(Market):
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, bookings: Mapping[str, Booking] | None = None) -> None:
         self.placed: dict[str, list[tuple[Room, int]]] = {}  # by class
         self.declined: dict[str, list[tuple[float, Room]]] = {}  # by class: rooms that fit, and their price
         self.ceilings: dict[str, float] = {}  # by class: the most that room is worth, given a new drone's price
         self._present: dict[str, Shelf] = {}
         self._expected: dict[str, Shelf] = {}
         self._shelf_of: dict[Room, Shelf] = {}
-        super().__init__(snapshot)
+        super().__init__(snapshot, bookings)
 
     def steers(self, job: JobClass) -> bool:
         """Else the negotiator gives it the fullest drone that it fits."""
@@ -80,12 +81,17 @@ class Placement(Market):
                     self._shelf_of[room] = shelf
         for job in self.jobs:
             self._lay_by_price(job)
+            if booking := self.patient.get(job.id):
+                unbooked = job.count - booking.count * booking.is_released(self.now)
+                self.waiting[job.id] = max(0, self.waiting[job.id] - max(0, unbooked))
             self.leave_waiting(job)
         self.ahead.clear()
 
     def _lay_by_price(self, job: JobClass) -> None:
         best = min(self.new_drones(job), key=lambda quote: quote.new, default=None)
         ceiling = best.new + best.tariff.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
+        if booking := self.patient.get(job.id):
+            ceiling = max(ceiling, booking.worth) if best else booking.worth
         rates = [quote.tariff.rate for quote in ([best] if best else self.quotes_for(job).values())]
         self.ceilings[job.id], self.placed[job.id], self.declined[job.id] = ceiling, [], []
         quotes, going_rate, steered = self.quotes_for(job), min(rates, default=0), self.steers(job)
@@ -119,15 +125,23 @@ class Placement(Market):
 
     def _rooms_for(self, job: JobClass, quotes: Mapping[str, Quote]) -> Iterator[Room]:
         """Those with the cores and the time for it: first the ones that are there, the fullest first."""
-        cores = job.need.cores or 1
+        cores, booking = job.need.cores or 1, self.patient.get(job.id)
+        coming = [shape.key for shape in self.shapes_for(job)] if booking else job.shapes
         for shelves in (
             [self._present.get(kind, {}) for kind in job.kinds],
-            [self._expected[key] for key in job.shapes if key in self._expected],
+            [self._expected[key] for key in coming if key in self._expected],
         ):
             rows = [row for shelf in shelves for row in shelf.items() if row[1] and row[0] >= cores]
             rows.sort(key=itemgetter(0))
             for _, rooms in rows:
-                yield from [r for r in rooms if r.key not in quotes or quotes[r.key].needs_s <= r.left_s]
+                fitting = [r for r in rooms if r.key not in quotes or quotes[r.key].needs_s <= r.left_s]
+                yield from [r for r in fitting if self._is_open(job, booking, r)] if booking else fitting
+
+    def _is_open(self, job: JobClass, booking: Booking, room: Room) -> bool:
+        if room.drone is None:  # a foreign slot reads no route, but it is no reason to release the job's class
+            return booking.is_released(self.now)
+        shape = self.shapes.get(room.key) if room.key in job.shapes else None
+        return shape is not None and (shape.site in booking.rooms or self._may_launch(job, shape))
 
     def _left_s(self, job: JobClass, quote: Quote, room: Room, drone: Drone) -> float:
         """The time that the job would have in this room; 0 if it may not go there."""
@@ -157,7 +171,10 @@ class Placement(Market):
             if drone.worked and not drone.standing and held > GOING_RATIO * going:
                 price += beyond_s * others * (held - GOING_RATIO * going)
         if not drone.kind:
-            price += self.wait_price(job) * self.outlook.arrival_s(drone, shape)
+            arrival_s = self.outlook.arrival_s(drone, shape)
+            # A drone that is overdue may take as long as a new one.
+            late = self.lateness(job, max(arrival_s, shape.start_s / 2) if drone.started_at is None else arrival_s)
+            price += self.wait_price(job) * arrival_s + late
             rank += NOT_THERE_YET * quote.own
         rank += price
         if drone.job_class == job.id and not drone.worked and self.now - drone.requested_at < self.settings.patience_s:

@@ -15,6 +15,8 @@ def reserve_for_wide_jobs(placement: Placement, *, always: bool = False) -> None
     for job in placement.jobs:
         if job.need.cores < 2 or job.stale or made == MOST_RESERVATIONS:
             continue
+        if job.id in placement.patient and not (job.routable and placement.shapes_for(job)):
+            continue
         if (short := placement.unserved(job)) <= 0:
             continue
         if (
@@ -44,6 +46,8 @@ def _best_reservation(placement: Placement, job: JobClass, drones: list[Drone], 
     for drone in drones:
         quote = quotes.get(drone.shape_key)
         if quote is None or drone.name in placement.gaps or drone.kind not in job.kinds or drone.ends_at is None:
+            continue
+        if job.id in placement.patient and quote.shape not in placement.shapes_for(job):
             continue
         if not drone.size.holds(job.need) or drone.size.cores - drone.used.cores >= job.need.cores:
             continue

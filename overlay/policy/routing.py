@@ -31,6 +31,7 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
         memory[UNROUTED] = now - now % (REMEMBER_S / 4)
     # With one shape and nothing known of the jobs, the negotiator needs no advice.
     advised = PREDICTED in memory or bool(placement.gaps) or (settings.routing and len(placement.shapes) > 1)
+    advised |= bool(placement.bookings)
     routes = tuple(
         _route(placement, job, may_pin=turn < MOST_PINNED)
         for turn, job in enumerate(jobs)
@@ -52,7 +53,10 @@ def _route(placement: Placement, job: JobClass, *, may_pin: bool) -> Route:
     placed = placement.placed[job.id]
     drones = [room.drone for room, _ in placed if room.drone]
     fills = tuple([key for key, quote in placement.quotes_for(job).items() if quote.fills])
-    if not (may_pin and sum(count for _, count in placed) == job.count and _can_pin(placement, job, drones)):
+    # The rest of a class that is put off must not follow the few that have found room.
+    early = (booking := placement.patient.get(job.id)) and not booking.is_released(placement.now)
+    whole = may_pin and sum(count for _, count in placed) == job.count
+    if not early and not (whole and _can_pin(placement, job, drones)):
         return _open_route(placement, job, fills)
     times_s = {drone.shape_key: math.ceil(placement.needs_s(job, drone.shape_key)) for drone in drones}
     return Route(
@@ -91,6 +95,8 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
     times_s = {key: math.ceil(placement.needs_s(job, key)) for key in meant}
     sites = {placement.shapes[key].site for key in meant}
     shapes = placement.shapes_for(job)
+    if job.id in placement.patient:
+        sites |= {shape.site for shape in shapes}
     sites |= {s.site for s in shapes if quotes[s.key].fresh_s and quotes[s.key].own + quotes[s.key].stake <= ceiling}
     if not placement.steers(job) or len(sites) == len(placement.sites):
         sites.clear()

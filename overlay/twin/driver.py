@@ -6,6 +6,7 @@ from overlay.model.drone import Outcome, drone_name
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
 from overlay.model.snapshot import PolicySettings, Snapshot
+from overlay.model.timetable import Timetable
 from overlay.policy.allowance import is_proven
 from overlay.policy.decide import decide
 from overlay.predict.health import Health
@@ -37,10 +38,14 @@ class Driver:
         self._steps: tuple[object, ...] = ((), ())
         self._setup, self._epoch, self._policy, self._seed = world.setup, epoch, policy, seed
         self._queue, self._cluster, self._learner = queue, cluster, learner
-        self._books = {name: SiteBooks(world, name, epoch, seed, start.budgets.get(name)) for name in world.sites}
+        self._books = {
+            name: SiteBooks(world, name, epoch, seed, start.budgets.get(name), forecasts=queue.allows_delays)
+            for name in world.sites
+        }
         self._digests = {key: design.digest for key, design in world.setup.designs.items()}
         self._health = Health()
         self._memory = start.memory
+        self._timetable: Timetable | None = None
         self._launched = 0
 
     def plan(self, now_s: float) -> tuple[Snapshot, Plan]:
@@ -64,6 +69,8 @@ class Driver:
             drones=drones,
             jobs=tuple(jobs),
             memory=self._memory,
+            timetable=self._timetable,
+            stages=self._queue.stages(now, self._learner.ends_at),
         )
         began = time.perf_counter()
         plan = decide(snapshot)
@@ -84,7 +91,7 @@ class Driver:
 
     def _apply(self, plan: Plan, now_s: float) -> None:
         now = self._epoch + now_s
-        self._memory = plan.memory
+        self._memory, self._timetable = plan.memory, plan.timetable
         for step in (*plan.cancels, *plan.drains):
             site = self._cluster.pilots[step.drone].record.site
             self._cluster.retire(step.drone, step.reason, now_s, reachable=not self._books[site].is_down(now))

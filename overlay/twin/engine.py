@@ -6,7 +6,8 @@ from collections.abc import Callable
 from overlay.model.plan import Plan
 from overlay.model.snapshot import PolicySettings, Snapshot
 from overlay.model.wording import span
-from overlay.policy.decide import plans_by_ends, predicts
+from overlay.policy.decide import defers, plans_by_ends, predicts
+from overlay.twin.allowances import Allowances
 from overlay.twin.cluster import Cluster
 from overlay.twin.driver import Driver
 from overlay.twin.learner import Learner
@@ -36,15 +37,18 @@ def simulate(
     seed: int = 0,
     start: Start | None = None,
     closed_loop_slo_s: float | None = None,
+    max_delay_s: float = 0.0,
     watch: Watch | None = None,
 ) -> Run:
     """Run until every job is done or known never to be. The same arguments give the same run.
 
     In a closed loop, an owner's submissions pause while one of their jobs has waited longer than the SLO.
+    `max_delay_s` is allowed by every job, instead of its group's default.
     """
     start = start or Start()
-    queue = Queue(world, trace, start, closed_loop_slo_s, predicted=predicts(policy))
     learner = Learner(world.setup, trace, policy)
+    allowances = Allowances(world.setup, trace, learner.estimates, max_delay_s) if defers(policy) else None
+    queue = Queue(world, trace, start, closed_loop_slo_s, allowances, predicted=predicts(policy))
     cluster = Cluster(world, trace, queue, learner, seed)
     driver = Driver(world, trace.epoch, policy, seed, start, queue, cluster, learner)
     pilots = {drone.name: cluster.adopt(drone) for drone in start.drones}

@@ -43,6 +43,7 @@ class Learner:
         self._jobs: dict[str, dict[int, RunningJob]] = {}  # by drone
         self._due: list[tuple[float, int, float]] = []  # when, job, and its start
         self._changed: set[str] = set()
+        self.ends_at: dict[int, float] = {}  # by running job, as expected
         self._marked: dict[str, tuple[Site, Site, float]] = {}  # as given, as marked, and when
 
     def started(self, index: int, drone: Drone, at: float) -> None:
@@ -57,6 +58,7 @@ class Learner:
     def ended(self, index: int, at: float, *, finished: bool) -> None:
         if self._predictor:
             self._predictor.ended(index, at, finished=finished)
+        self.ends_at.pop(index, None)
         if (running := self._running.pop(index, None)) and self._jobs.get(running.drone, {}).pop(index, None):
             self._changed.add(running.drone)
 
@@ -80,6 +82,7 @@ class Learner:
                     speed=self._speed(running.shape),
                     now=now,
                 )
+                self.ends_at[index] = seen.ends_at
                 heappush(self._due, (due_at(seen, now), index, started_at))
                 self._changed.add(running.drone)
         while self._changed:
@@ -87,6 +90,9 @@ class Learner:
             if not jobs:
                 del self._jobs[name]
             yield name, jobs
+
+    def estimates(self, submissions: Sequence[Submission], now: float) -> list[Estimate | None]:
+        return self._predictor.estimates(submissions, now) if self._predictor else [None] * len(submissions)
 
     def estimated(self, lines: Sequence[Line], now: float) -> list[JobClass]:
         if self._predictor:

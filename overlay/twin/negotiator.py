@@ -19,6 +19,8 @@ def admits(pilot: Pilot, line: Line, now: float, epoch: float) -> bool:
         return False
     if (route := line.route) is None:
         return not pilot.routed_only and now + line.asks_s <= pilot.ends_s and not filled_gap(pilot, line)
+    if route.not_before is not None and epoch + now < route.not_before:
+        return False
     if (route.drones and pilot.record.name not in route.drones) or (
         route.sites and pilot.record.site not in route.sites
     ):
@@ -67,7 +69,8 @@ def negotiate(
     unrouted_s = max((pilot.ends_s for pilot in hosts if not pilot.routed_only), default=now) - now
     by_owner: dict[str, list[tuple[int, Line]]] = {}
     for line in lines:
-        if line.view.need.cores <= widest and (line.route or line.asks_s <= unrouted_s):
+        free = (line.route.not_before or 0) <= epoch + now if line.route else line.asks_s <= unrouted_s
+        if free and line.view.need.cores <= widest:
             heappush(by_owner.setdefault(line.view.owner, []), (line.jobs[0][0], line))
     turns = [(running_cores.get(owner, 0), own[0][0], owner) for owner, own in by_owner.items()]
     heapify(turns)

@@ -1,6 +1,8 @@
 """The simulated schedd: jobs arrive, wait for their parents, and stand in classes as the pool would show them."""
 
+import math
 from collections import Counter, deque
+from collections.abc import Mapping
 from heapq import heappop, heappush
 
 from msgspec.structs import replace
@@ -8,13 +10,16 @@ from msgspec.structs import replace
 from overlay.model.history import Submission
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
-from overlay.model.resources import LEAST_MEMORY_MB, Resources
+from overlay.model.resources import Resources
 from overlay.model.runtime import most_to_ask, needed_runtime
+from overlay.model.workflow import Stage
+from overlay.twin.allowances import Allowances, Terms
 from overlay.twin.resume import Start
-from overlay.twin.traces.trace import Trace, TraceJob, submission_of
+from overlay.twin.traces.trace import Trace, TraceJob, need_of, submission_of
 from overlay.twin.world import World
 
 FRESH = "not routed yet"
+STAGES_LAST_S = 120
 
 
 class Line:
@@ -33,12 +38,24 @@ class Line:
 
 
 class Queue:
-    def __init__(self, world: World, trace: Trace, start: Start, slo_s: float | None, *, predicted: bool) -> None:
+    def __init__(
+        self,
+        world: World,
+        trace: Trace,
+        start: Start,
+        slo_s: float | None,
+        allowances: Allowances | None,
+        *,
+        predicted: bool,
+    ) -> None:
         """With `slo_s`, an owner submits nothing while one of their jobs has waited for longer than that.
 
         If run times are `predicted`, jobs that a prediction can tell apart are in different classes.
         """
-        self._predicted = predicted
+        self._predicted, self._allowances = predicted, allowances
+        self.allows_delays = allowances is not None and allowances.any
+        self._terms: dict[int, Terms] = {}  # by waiting job
+        self._stages: tuple[float, tuple[Stage, ...]] = (-math.inf, ())
         self.lines: dict[tuple[object, ...], Line] = {}
         self.ready_s: list[float | None] = [None] * len(trace.jobs)
         self.unfinished: Counter[str] = Counter()
@@ -91,12 +108,15 @@ class Queue:
 
     def take(self, line: Line) -> int:
         index, _ = line.jobs.popleft()
+        self._terms.pop(index, None)
         if not line.jobs:
             del self.lines[line.key]
         return index
 
     def finish(self, index: int, at: float) -> None:
         self.settled += 1
+        if self._allowances:
+            self._allowances.workflows.finish(index)
         for child in self._children.pop(self._trace.jobs[index].id, ()):
             self._unblock(child, at)
 
@@ -127,7 +147,17 @@ class Queue:
             since = self._trace.epoch + line.jobs[0][1]
             if line.view.count != len(line.jobs) or line.view.waiting_since != since:
                 line.view = replace(line.view, count=len(line.jobs), waiting_since=since)
+                if line.jobs[0][0] in self._terms:
+                    start_by = min([self._terms[index].start_by for index, _ in line.jobs])
+                    standings = [standing for index, _ in line.jobs if (standing := self._terms[index].standing)]
+                    standing = max(standings, key=lambda standing: standing.tail_s, default=None)
+                    line.view = replace(line.view, start_by=start_by, standing=standing)
         return list(self.lines.values())
+
+    def stages(self, now: float, ends_at: Mapping[int, float]) -> tuple[Stage, ...]:
+        if self._allowances and now - self._stages[0] >= STAGES_LAST_S:
+            self._stages = now, tuple(self._allowances.stages(now, ends_at, self._shapes_for))
+        return tuple([stage for stage in self._stages[1] if self._allowances and self._allowances.is_to_come(stage)])
 
     def give_up_all(self, reason: str) -> None:
         for line in list(self.lines.values()):
@@ -160,7 +190,7 @@ class Queue:
 
     def _enqueue(self, index: int, since: float, ran_s: int) -> None:
         job = self._trace.jobs[index]
-        need = Resources(job.cores, max(job.memory_mb, LEAST_MEMORY_MB), 0, job.gpus)
+        need = need_of(job)
         shapes, longest_s, reachable_s = self._fit(job, need)
         runtime_s, basis = needed_runtime(
             declared_s=job.declared_s,
@@ -178,6 +208,9 @@ class Queue:
         least_s = min(self._least_s.get(index, 0), most_to_ask(longest_s))
         submission = submission_of(job) if self._predicted else None
         key: tuple[object, ...] = (job.owner, need, shapes, runtime_s, basis, least_s, submission)
+        ready_at = self._trace.epoch + (self.ready_s[index] or 0)
+        if terms := self._allowances and self._allowances.enter(index, ready_at):
+            self._terms[index], key = terms, (*key, terms.sort)
         class_id = self._class_ids.setdefault(key, f"class-{len(self._class_ids)}")
         if key in self.lines and self.lines[key].route:
             key = (*key, FRESH)
@@ -193,9 +226,13 @@ class Queue:
                 shapes=shapes,
                 kinds=shapes,
                 least_s=least_s,
+                workflow=job.workflow if terms else "",
             )
             self.lines[key] = Line(key, view, submission, max(least_s, job.declared_s or self._default_runtime_s))
         self.lines[key].jobs.append((index, since))
+
+    def _shapes_for(self, job: TraceJob) -> tuple[str, ...]:
+        return self._fit(job, need_of(job))[0]
 
     def _fit(self, job: TraceJob, need: Resources) -> tuple[tuple[str, ...], int, float]:
         """The shapes that match a job, the most time that they promise, and the most that they really have."""

@@ -1,6 +1,5 @@
 """The simulated sites as the daemon would describe them: what each has spent, and whether it answers."""
 
-import random
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -9,35 +8,34 @@ from overlay.config.budget import current_budget
 from overlay.model.drone import Drone
 from overlay.model.site import Budget, Site
 from overlay.predict.health import Health
+from overlay.twin.outages import Downtime
+from overlay.twin.signals import SiteSignals
 from overlay.twin.world import World
 
 
 class SiteBooks:
-    def __init__(self, world: World, name: str, epoch: float, seed: int, earlier: Budget | None) -> None:
+    def __init__(
+        self, world: World, name: str, epoch: float, seed: int, earlier: Budget | None, *, forecasts: bool
+    ) -> None:
         """`earlier` is the site's budget in the snapshot, if any, that the run starts from."""
-        self._name, self._config, self._carbon = name, world.sites[name].config, world.sites[name].carbon
+        self._name, self._config = name, world.sites[name].config
+        self._signals = SiteSignals(world.sites[name], f"{seed} {name}", epoch, forecasts=forecasts)
         self._designs = [(d.shape, d.digest) for d in world.setup.designs.values() if d.shape.site == name]
         self._plain = world.setup.site(name, tuple(shape for shape, _ in self._designs), None, None)
         self._epoch, self._earlier = epoch, earlier
         self._ended: list[Drone] = []
         self._window: Budget | None = None  # with what ended drones spent in it
-        self._dice = random.Random(f"{seed} outages {name}")
-        self._outage_at = self._next_outage(epoch)
+        self._down = Downtime(self._config.twin.outages, f"{seed} outages {name}", epoch)
 
     def is_down(self, now: float) -> bool:
-        if (outages := self._config.twin.outages) is None:
-            return False
-        while now >= self._outage_at + outages.lasting_s:
-            self._outage_at = self._next_outage(self._outage_at + outages.lasting_s)
-        return now >= self._outage_at
+        return self._down.since(now) is not None
 
     def close(self, drone: Drone) -> None:
         if self._window:
             self._ended.append(drone)
 
     def view(self, drones: Iterable[Drone], health: Health, now: float) -> Site:
-        if (carbon := self._carbon.at(now)) != self._plain.carbon:
-            self._plain = replace(self._plain, carbon=carbon)
+        self._plain = self._signals.marked(self._plain, now)
         if not (self._config.budget or self._config.twin.outages or health.failing):
             return self._plain
         shapes = tuple(health.marked(shape, digest, now) for shape, digest in self._designs)
@@ -60,7 +58,3 @@ class SiteBooks:
         return replace(
             budget, spent=budget.spent + sum(budget.cost(d.held_cores, d.price, d.held_s(since, now)) for d in drones)
         )
-
-    def _next_outage(self, after: float) -> float:
-        outages = self._config.twin.outages
-        return after + self._dice.expovariate(1 / outages.every_s) if outages else float("inf")

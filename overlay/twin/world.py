@@ -14,6 +14,8 @@ class SiteTruth(Struct, frozen=True):
     config: schema.SiteConfig
     queue_wait_s: Series
     carbon: Series  # g CO2e per kWh
+    electricity: Series  # per kWh
+    power_w: Series | None
 
 
 class World(Struct, frozen=True):
@@ -24,8 +26,9 @@ class World(Struct, frozen=True):
         """What a reader of the figures for this stretch of Unix time should know."""
         notes = []
         for name, site in self.sites.items():
-            for what, series in (("queue waits", site.queue_wait_s), ("carbon intensity", site.carbon)):
-                if not series.covers(start, end):
+            signals = {"carbon intensity": site.carbon, "prices": site.electricity, "power": site.power_w}
+            for what, series in {"queue waits": site.queue_wait_s, **signals}.items():
+                if series and not series.covers(start, end):
                     given = f"{moment(series.first_at)} to {moment(series.last_at)}"
                     notes.append(
                         f"The series of {what} at {name} covers only {given}; its nearest value stands in for the rest."
@@ -47,7 +50,13 @@ def load_world(setup: Setup) -> World:
     sites = {}
     for name, site in setup.config.sites.items():
         waits = _series(setup, ("sites", name, "twin", "queue_wait"), site.twin.queue_wait)
-        sites[name] = SiteTruth(site, waits, signal_series("carbon", site.carbon or 0.0, setup.state_file))
+        sites[name] = SiteTruth(
+            site,
+            waits,
+            signal_series("carbon", site.carbon or 0.0, setup.state_file),
+            signal_series("electricity", site.electricity or 0.0, setup.state_file),
+            None if site.power is None else signal_series("power", site.power, setup.state_file),
+        )
     return World(setup, sites)
 
 

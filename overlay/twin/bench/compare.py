@@ -92,7 +92,7 @@ class Contest(Struct, frozen=True, kw_only=True):
         policy = contender.policy
         if self.carbon_price is not None:
             policy = replace(policy, carbon_price=self.carbon_price)
-        run = simulate(contender.world, self.trace, policy)
+        run = simulate(contender.world, self.trace, policy, max_delay_s=self.max_delay_s)
         result = measure(run, self._slo(), cuts_s, max_delay_s=self.max_delay_s, carbon_price=self.carbon_price)
         whole = figures(run, max_delay_s=self.max_delay_s, carbon_price=self.carbon_price)
         return result, summarise(run, whole, contender.label)

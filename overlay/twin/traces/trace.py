@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from overlay.model.history import Submission
+from overlay.model.resources import LEAST_MEMORY_MB, Resources
 from overlay.predict.submission import describe
 
 
@@ -33,6 +34,10 @@ class Trace(Struct):
     left_out: dict[str, int] = field(default_factory=dict)  # rows, by reason
     format: str = ""
     notes: list[str] = field(default_factory=list)  # assumptions that the user should be told
+
+
+def need_of(job: TraceJob) -> Resources:
+    return Resources(job.cores, max(job.memory_mb, LEAST_MEMORY_MB), 0, job.gpus)
 
 
 def submission_of(job: TraceJob) -> Submission:
