@@ -136,7 +136,7 @@ whole_config() {
 
 # The copy keeps the file's owner and mode. If the disk is full, the next round tries again.
 reconfigure() {
-    wanted="$draining $routed_only $unsteered $gap $gap_since $patience"
+    wanted="$draining $routed_only $screening $unsteered $gap $gap_since $patience"
     [ "$wanted" != "$configured" ] && cp -p config config.new && whole_config >config.new && mv config.new config ||
         return 0
     configured=$wanted

@@ -3,14 +3,14 @@
 # It stands before launcher.sh, which calls fetch_order, follow_orders, may_leave_idle and print_order.
 # shellcheck disable=SC2154,SC2329,SC2034,SC2015
 
-draining=false routed_only=false unsteered=false
+draining=false routed_only=false screening=0 unsteered=false
 gap='' gap_since=0 gap_ends_at=0 gap_cores=0
 beat='' heard_at=0 asked_at=0 cycle=0 lease=0 poll=$ask_every patience=0
 
 print_order() {
     printf 'ORDER_%s\n' "OverlayDraining = $draining" "OverlayRoutedOnly = $routed_only" \
         "OverlayUnsteered = $unsteered" "OverlayGapSince = $gap_since" "OverlayGapEndsAt = $gap_ends_at" \
-        "OverlayGapCores = $gap_cores"
+        "OverlayGapCores = $gap_cores" "OverlayJobIsScreened = \$(OVERLAY_SCREEN_$screening)"
     [ -z "$gap" ] && echo 'ORDER_HAS_GAP = false' || echo 'ORDER_HAS_GAP = true'
 }
 
@@ -35,9 +35,9 @@ set_gap() {
 fetch_order() {
     answer=$(ask_pool condor_status -subsystem OverlayOrder -constraint "Name == \"$name\" || Name == \"${name%%.*}\"" \
         -af Name 'int(OverlayBeat ?: (OverlayDrain ?: 0))' 'int(OverlayCycle ?: (OverlayRoutedOnly ?: 0))' \
-        'OverlayLease ?: (OverlayGapBeganAt ?: 0)' 'OverlayPoll ?: (OverlayGapEndsAt ?: 0)' 'OverlayGapCores ?: 0' \
-        2>/dev/null)
-    asked_at=$(now) new_beat=$beat only=0 ordered_gap='0 0 0'
+        'OverlayLease ?: (OverlayGapBeganAt ?: 0)' 'OverlayPoll ?: (OverlayGapEndsAt ?: 0)' \
+        'OverlayScreening ?: (OverlayGapCores ?: 0)' 2>/dev/null)
+    asked_at=$(now) new_beat=$beat only=0 screen=0 ordered_gap='0 0 0'
     while read -r whose first second third fourth fifth; do
         if ! are_numbers "$first" "$second" "$third" "$fourth" "$fifth"; then
             continue
@@ -46,6 +46,7 @@ fetch_order() {
             only=$second ordered_gap="$third $fourth $fifth"
         elif [ "$whose" = "${name%%.*}" ]; then
             new_beat=$first cycle=$second lease=$third poll=$((fourth < ask_every ? fourth : ask_every))
+            screen=$((fifth < 2 ? fifth : 2))
         fi
     done <<END
 $answer
@@ -53,7 +54,7 @@ END
     # Without a new beat, an order may be stale, and the lack of one may mean that the collector has lost it.
     [ "$new_beat" != "$beat" ] || return 0
     [ "$unsteered" = false ] || say "the daemon is back"
-    beat=$new_beat heard_at=$asked_at unsteered=false routed_only=false
+    beat=$new_beat heard_at=$asked_at unsteered=false routed_only=false screening=$screen
     [ "$only" = 0 ] || routed_only=true
     # shellcheck disable=SC2086
     set_gap $ordered_gap
@@ -76,7 +77,7 @@ follow_orders() {
         fetch_order
         if [ -n "$beat" ] && [ "$unsteered" = false ] && [ $((asked_at - heard_at)) -ge "$lease" ]; then
             say "no word from the daemon for $((asked_at - heard_at))s: taking any job that fits"
-            unsteered=true routed_only=false busy_at=$asked_at
+            unsteered=true routed_only=false screening=0 busy_at=$asked_at
             be_patient
         fi
     fi

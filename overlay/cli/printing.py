@@ -57,6 +57,8 @@ def print_status(status: Status) -> None:
         print_table(("DRONE", "STATE", "AGE", "ID AT SITE", "NOTE"), map(_drone_row, status.drones))
     else:
         click.echo("No drones.")
+    if (deferred := status.deferred).next_at:
+        click.echo(f"\nPut off: {counted(deferred.jobs, 'job')}. The next release is at {moment(deferred.next_at)}.")
     warnings = [*status.warnings, *(f"{name}: {text}" for name, site in status.sites.items() for text in site.warnings)]
     for warning in warnings:
         click.echo(f"\nwarning: {warning}")
@@ -115,6 +117,8 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
         click.echo(("\n" if number else "") + f"Job {job.id} at {job.schedd} is {job.status}{needs}.")
         if explained.summary:
             click.echo(f"{explained.summary[0].upper()}{explained.summary[1:].rstrip('.')}.")
+        if explained.allowance:
+            click.echo(explained.allowance)
         for key, obstacles in explained.shapes.items():
             for obstacle in obstacles or ["fits"]:
                 click.echo(f"  {key}: {obstacle}")
@@ -159,7 +163,8 @@ def _print_bills(job: JobClass, bills: Sequence[Bill], route: Route | None) -> N
 
 def _route(route: Route) -> str:
     times = ", ".join(f"{span(time_s)} on {key}" for key, time_s in route.runtimes_s.items()) or span(route.runtime_s)
-    return f"to {', '.join(route.sites) or 'any site'}, allowing {times}; {route.reason}"
+    when = f", not before {moment(route.not_before)}" if route.not_before else ""
+    return f"to {', '.join(route.sites) or 'any site'}{when}, allowing {times}; {route.reason}"
 
 
 def print_story(story: Story) -> None:

@@ -46,6 +46,7 @@ TERMS = {
 # The slot's attributes that follow its order. drones/orders.sh sets each.
 WITHOUT_ORDERS = {
     "OverlayRoutedOnly": False,
+    "OverlayJobIsScreened": False,
     "OverlayUnsteered": False,
     "OverlayGapSince": 0,
     "OverlayGapEndsAt": 0,
@@ -59,9 +60,11 @@ _RISKS_TOO_MUCH = (
 HAS_TIME = f"(time() + MY.OverlayJobRuntime <= MY.OverlayEndsAt && ({_RISKS_TOO_MUCH}) =!= true)"
 IS_ROUTED_HERE = (
     f"(!MY.OverlayJobHasRoute || MY.OverlayUnsteered || ({_allows(f'{_ROUTE}.Sites', 'MY.OverlaySite')}"
-    f" && {_allows(f'{_ROUTE}.Drones', 'MY.OverlayDrone')}))"
+    f" && {_allows(f'{_ROUTE}.Drones', 'MY.OverlayDrone')} && (time() < {_ROUTE}.NotBefore) =!= true))"
 )
-IS_EXPECTED = f"(!MY.OverlayRoutedOnly || {_IS_ROUTED} || {_OWNERS_RUNTIME} || {_OWNERS_SITES})"
+IS_EXPECTED = (
+    f"(!(MY.OverlayRoutedOnly || MY.OverlayJobIsScreened) || {_IS_ROUTED} || {_OWNERS_RUNTIME} || {_OWNERS_SITES})"
+)
 # drones/gap.conf evicts what the middle part lets in.
 HAS_ROOM = (
     "ifThenElse(MY.OverlayGapEndsAt > 0"

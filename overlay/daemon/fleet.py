@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
+from overlay.daemon.deferred import Deferred
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Report, Retire, advance
@@ -39,6 +40,7 @@ class Notes(Struct):
     warnings: list[str] = field(default_factory=list)  # about the pool and the configuration
     start_times: StartTimes = field(default_factory=StartTimes)
     trained: bool = False  # there has been a model, so its file is missed if it goes
+    deferred: Deferred = field(default_factory=Deferred)
 
 
 class Fleet:

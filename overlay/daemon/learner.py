@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from overlay.daemon import energy
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.historian import Historian, Question
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
-from overlay.model.history import JobRun
+from overlay.model.history import JobRun, Submission
 from overlay.model.site import Shape
 from overlay.model.wording import counted
 from overlay.policy.decide import predicts
@@ -63,7 +63,7 @@ class Learner:
         finally:
             await self._pool.close()
 
-    async def forecast(self, view: PoolView) -> Forecast:
+    async def forecast(self, view: PoolView, nodes: Set[Submission] = frozenset()) -> Forecast:
         """Once a cycle."""
         self._seen = not view.stale
         self._cut_short += view.cut_short
@@ -75,12 +75,12 @@ class Learner:
                 await asyncio.wait_for(self._loaded.wait(), FIRST_WAIT_S)
             self._loaded.set()
         try:
-            forecast = await self._use(self._predictions.forecast, self._setup, view, time.time())
+            forecast = await self._use(self._predictions.forecast, self._setup, view, time.time(), nodes)
         except Exception as error:  # models advise, and planning does without them
             log.debug("prediction failed", exc_info=True)
             self._warn("prediction", f"prediction failed, so jobs are planned by their declared times: {error!r}")
             with suppress(Exception):
-                return await self._use(self._plain.forecast, self._setup, view, time.time())
+                return await self._use(self._plain.forecast, self._setup, view, time.time(), nodes)
             return Forecast()
         self._warn("prediction", None)
         return forecast

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from overlay.config.reader import ConfigError
 from overlay.config.schema import DroneConfig, SiteConfig
 from overlay.daemon import systemd
+from overlay.daemon.deferred import deferred
 from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.learner import Learner
 from overlay.daemon.observer import Observer
@@ -107,7 +108,7 @@ class Daemon:
 
     async def _cycle(self) -> None:
         await self._observer.look(self._setup, self._pool)
-        forecast = await self._learner.forecast(self._observer.view)
+        forecast = await self._learner.forecast(self._observer.view, self._observer.workflows.wanted)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
         # No await from the snapshot to here, so the limits were checked against the fleet as it is.
@@ -130,7 +131,9 @@ class Daemon:
 
     def _apply(self, plan: Plan, now: float) -> None:
         self._fleet.notes.memory = plan.memory
-        self._observer.refusals.follow(plan, self._fleet.drones.values(), now)
+        self._observer.timetable, jobs = plan.timetable, self._observer.sorted.jobs
+        self._fleet.notes.deferred = deferred(plan, jobs, now)
+        self._observer.refusals.follow(plan, jobs, self._fleet.drones.values(), now)
         for step in (*plan.cancels, *plan.drains):
             self._fleet.report(step.drone, Retire(step.reason), now)
         for launch in plan.launches:
@@ -141,7 +144,17 @@ class Daemon:
 
     async def _steer(self, plan: Plan) -> None:
         drains = tuple(drone.name for drone in self._fleet.live() if drone.retiring and drone.state is State.DRAINING)
-        request = Steer(plan.routes, drains, self._observer.dead, plan.orders, self._setup.config.cycle_s)
+        observer = self._observer
+        request = Steer(
+            routes=plan.routes,
+            drains=drains,
+            dead=observer.dead,
+            orders=plan.orders,
+            cycle_s=self._setup.config.cycle_s,
+            screening=observer.screening,
+            parts=observer.sorted.parts,
+            unjudged=tuple(observer.sorted.unjudged),
+        )
         # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.
         with suppress(PoolError):
             for problem in await self._pool.steer(request):

@@ -1,5 +1,6 @@
 """From the pool and the fleet to a snapshot."""
 
+import asyncio
 import logging
 import time
 
@@ -7,20 +8,22 @@ from msgspec.structs import replace
 
 from overlay.config.budget import current_budget
 from overlay.config.design import Design
+from overlay.config.schema import Signal
 from overlay.daemon.carbon import Carbon
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.predictions import Forecast
 from overlay.daemon.refusals import Refusals
+from overlay.daemon.workflows import Sorted, Workflows
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import JobRun
-from overlay.model.job import JobClass
 from overlay.model.lifecycle import Advertised
 from overlay.model.resources import NOTHING
 from overlay.model.site import Shape, Site, shape_key
 from overlay.model.snapshot import Snapshot
+from overlay.model.timetable import Timetable
 from overlay.policy.allowance import is_proven
 from overlay.pool.client import Pool, PoolError
-from overlay.pool.messages import DroneSlot, Interest, Offer, PoolView
+from overlay.pool.messages import DroneSlot, Interest, Offer, PoolView, Screening
 from overlay.pool.offer import offer
 from overlay.predict.health import Health
 from overlay.predict.speeds import paced
@@ -30,27 +33,44 @@ log = logging.getLogger(__name__)
 
 # Pairs of a shape and a job class. They are stored whole whenever one changes.
 MOST_SHUNNED = 2000
+# How long a look waits for DAG files: in the daemon, and in a command, which looks only once.
+GRAPHS_WAIT_S, LAST_GRAPHS_WAIT_S = 1, 10
+DEFERRING = frozenset({"overlay", "spade", "quota"})
 
 
 class Observer:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, *, once: bool = False) -> None:
+        self._fleet, self._once = fleet, once
         self.view = PoolView(stale="it has not been read yet")
         self.dead: tuple[str, ...] = ()  # still in the collector, although their sites have listed them as ended
         self.carbon = Carbon()
         self.refusals = Refusals()
+        self.workflows = Workflows()
+        self.sorted = Sorted()  # as in the last snapshot
+        self.screening = Screening.NONE  # likewise
+        self.timetable: Timetable | None = None  # of the last plan
         self._dead_seen_at = 0.0
         self._newly_joined: list[Drone] = []
 
     async def look(self, setup: Setup, pool: Pool) -> None:
         """Read the pool, and learn from it. If that fails, the last view stays, marked as stale."""
+        await self._read_pool(setup, pool)
+        await self.workflows.follow(
+            self.view.workflows, LAST_GRAPHS_WAIT_S if self._once else GRAPHS_WAIT_S, time.time()
+        )
+
+    async def _read_pool(self, setup: Setup, pool: Pool) -> None:
         facts = sorted({name for design in setup.designs.values() for name in design.detected})
         await self.carbon.refresh(setup.config)
         cut_short: tuple[JobRun, ...] = ()
         for _ in range(2):
             offers = self._offers(setup, time.time())
             interest = Interest(
-                instance=setup.config.name, offers=offers, default_runtime_s=setup.default_runtime_s, facts=tuple(facts)
+                instance=setup.config.name,
+                offers=offers,
+                default_runtime_s=setup.default_runtime_s,
+                facts=tuple(facts),
+                max_delays_s=dict(setup.config.jobs.max_delays_s),
             )
             live = {drone.name for drone in self._fleet.live()}
             try:
@@ -67,6 +87,10 @@ class Observer:
                 return
 
     async def snapshot(self, setup: Setup, forecast: Forecast, unreconciled: frozenset[str] = frozenset()) -> Snapshot:
+        self.screening = _screening(setup)
+        self.sorted = await asyncio.to_thread(
+            self.workflows.sort, setup, self.view, forecast, time.time(), defers=bool(self.screening), last=self._once
+        )
         sites = await self.sites(setup, unreconciled)
         now, ended = time.time(), self._fleet.take_ended()
         self._judge_matches([drone for drone in ended if drone.outcome is Outcome.DONE], now)
@@ -78,10 +102,12 @@ class Observer:
             policy=setup.policy,
             sites=tuple(self._as_expected(site, setup, forecast, now) for site in sites),
             drones=tuple(self._as_seen(drone, forecast) for drone in self._fleet.live()),
-            jobs=tuple(self._health.without_shunned(_estimated(job, forecast), digests, now) for job in self.view.jobs),
+            jobs=tuple(self._health.without_shunned(job, digests, now) for job in self.sorted.jobs),
             foreign=self.view.foreign,
             stale=self.view.stale,
             memory=self._fleet.notes.memory,
+            timetable=self.timetable,
+            stages=tuple(self.sorted.stages),
         )
 
     async def sites(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> tuple[Site, ...]:
@@ -154,11 +180,15 @@ class Observer:
             if slot := self.view.slots.get(drone.name):
                 cause = f"drone {drone.name} does not match jobs that its shape does. See drone.condor_config"
                 unmatched = (
-                    job for job in self.view.jobs if drone.shape_key in job.shapes and slot.kind not in job.kinds
+                    job for job in self.sorted.jobs if drone.shape_key in job.shapes and slot.kind not in job.kinds
                 )
                 shunned += [(drone, job.id, cause) for job in unmatched if not self.refusals.bars(drone, job.id)]
         self._newly_joined.clear()
-        waiting_since = {job.id: job.waiting_since for job in self.view.jobs if not job.stale}
+        waiting_since = {
+            job.id: max(job.waiting_since, self.refusals.released_at(job.id))
+            for job in self.sorted.jobs
+            if not job.stale
+        }
         for drone in (*done, *filter(has_left, self._fleet.live())):
             # The negotiator may have given its jobs to a dead drone's slot.
             had_its_chance = (drone.joined_at or 0) > self._dead_seen_at and not self.refusals.excuses(drone, now)
@@ -182,5 +212,9 @@ class Observer:
         return replace(drone, kind=slot.kind, size=slot.size)
 
 
-def _estimated(job: JobClass, forecast: Forecast) -> JobClass:
-    return replace(job, estimate=estimate) if (estimate := forecast.estimates.get(job.id)) else job
+def _screening(setup: Setup) -> Screening:
+    """Screening costs a job a cycle, which is worth it only where some hours can be better than others."""
+    signals = [signal for site in setup.config.sites.values() for signal in (site.carbon, site.electricity)]
+    if setup.policy.name not in DEFERRING or not any(isinstance(signal, Signal) for signal in signals):
+        return Screening.NONE
+    return Screening.GROUPS if any(setup.config.jobs.max_delays_s.values()) else Screening.OWNERS

@@ -1,6 +1,6 @@
 """From the runs that have ended and the pool's view to what a snapshot says of the future. Every call blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -26,6 +26,7 @@ class Forecast(Struct, frozen=True):
     estimates: dict[str, Estimate | None] = field(default_factory=dict)  # by job class
     jobs: dict[str, tuple[RunningJob, ...]] = field(default_factory=dict)  # by drone
     speeds: dict[str, float] = field(default_factory=dict)  # by shape key
+    nodes: dict[Submission, Estimate | None] = field(default_factory=dict)  # of workflows, as asked for
 
 
 class _Kept(NamedTuple):
@@ -63,13 +64,13 @@ class Predictions:
     def renew(self) -> None:
         self._kept.clear()
 
-    def forecast(self, setup: Setup, view: PoolView, now: float) -> Forecast:
+    def forecast(self, setup: Setup, view: PoolView, now: float, nodes: Set[Submission] = frozenset()) -> Forecast:
         cycle_s, speeds = setup.config.cycle_s, dict(self.predictor.speeds) if self.predictor else {}
         self._follow(view.running, now, AWAITED_CYCLES * cycle_s)
         ours = [run for run in view.running if run.drone] if plans_by_ends(setup.policy) else []
         ends = {key: self._ends[key] for key in map(attempt, ours) if key in self._ends}
         due = [run for run in ours if (key := attempt(run)) not in ends or is_due(*ends[key], now)]
-        found = self._estimates({*view.submissions.values(), *(run.submission for run in due)}, now, cycle_s)
+        found = self._estimates({*view.submissions.values(), *(run.submission for run in due), *nodes}, now, cycle_s)
         hints, default_s = setup.speed_hints, setup.default_runtime_s
         for run in due:
             job = running_job(
@@ -86,7 +87,8 @@ class Predictions:
         for run in ours:
             jobs.setdefault(run.drone, []).append(ends[attempt(run)][0])
         estimates = {job_class: found.get(submission) for job_class, submission in view.submissions.items()}
-        return Forecast(estimates, {drone: tuple(its) for drone, its in jobs.items()}, speeds)
+        of_nodes = {submission: found.get(submission) for submission in nodes}
+        return Forecast(estimates, {drone: tuple(its) for drone, its in jobs.items()}, speeds, of_nodes)
 
     def _follow(self, running: Sequence[JobRun], now: float, awaited_s: float) -> None:
         if self.predictor is None:

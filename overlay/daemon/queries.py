@@ -8,11 +8,13 @@ from contextlib import asynccontextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
+from overlay.daemon.deferred import Deferred, allowance, put_off
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
+from overlay.daemon.workflows import Sorted
 from overlay.model.drone import Drone, State
-from overlay.model.history import JobRun
+from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
 from overlay.model.plan import Route
 from overlay.model.site import Budget, Limits, Site
@@ -50,6 +52,7 @@ class Status(Struct, kw_only=True):
     warnings: list[str]
     sites: dict[str, SiteStatus]
     drones: list[Drone]
+    deferred: Deferred
 
 
 class JobExplanation(Struct, kw_only=True):
@@ -60,6 +63,7 @@ class JobExplanation(Struct, kw_only=True):
     runs: list[JobRun]  # those that have ended and are stored
     bills: list[Bill]  # of the default policy
     route: Route | None  # in the next plan
+    allowance: str  # the delay that it allows, and its place in its workflow
 
 
 async def status(setup: Setup) -> Status:
@@ -74,6 +78,7 @@ async def status(setup: Setup) -> Status:
         warnings=fleet.notes.warnings if running else [],
         sites={name: _site_status(setup, fleet, site, now) for name, site in (sites | removed).items()},
         drones=fleet.live(),
+        deferred=fleet.notes.deferred if running else Deferred(),
     )
 
 
@@ -109,12 +114,17 @@ def story(setup: Setup, drone: str) -> Story | None:
 
 
 async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int | None) -> list[JobExplanation]:
-    async with _look(setup) as (taken, pool, store, fleet):
+    async with _look(setup) as (taken, pool, store, fleet, nodes):
         plan, explained = decide(taken), []
         for report in await pool.inspect(schedd, cluster, proc):
             shapes = {key: list(obstacles) for key, obstacles in report.obstacles.items()}
             summary = report.note
-            class_id = report.job_class.id if report.job_class else ""
+            class_id, unread = "", None
+            if seen := report.job_class:
+                number = int(report.id.partition(".")[0])
+                class_id = nodes.parts.get(seen.id, {}).get(number, seen.id)
+                unread = nodes.unread.get((seen.workflow, number))
+                report = replace(report, job_class=next((job for job in nodes.jobs if job.id == class_id), seen))
             route = next((route for route in plan.routes if route.job_class == class_id), None)
             if job := report.job_class:
                 for key in job.shapes:
@@ -135,7 +145,10 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     who = "it cannot" if job.count == 1 else f"not all of the {job.count} jobs like it can"
                     summary = f"{who} get a drone now. {plan.waits[job.id]}"
                 summary += _on_their_way(job, taken) + _room_passed_over(job, route, taken)
-                if not daemon_runs(setup.state_file):
+                running = daemon_runs(setup.state_file)
+                if not all(report.obstacles.values()):
+                    summary = put_off(report, route if running else None, taken.now) or summary
+                if not running:
                     summary += ". The daemon is not running"
             drone = store.story(report.drone) if report.drone else None
             runs = Runs(store).of_job(report.schedd, report.id)
@@ -150,6 +163,7 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     runs=runs,
                     bills=bills(taken, class_id) if job and taken.policy.name == "overlay" else [],
                     route=route,
+                    allowance=allowance(report, unread),
                 )
             )
         return explained
@@ -179,25 +193,28 @@ def _room_passed_over(job: JobClass, route: Route | None, taken: Snapshot) -> st
 
 
 @asynccontextmanager
-async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Fleet]]:
+async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Fleet, Sorted]]:
     with Store(setup.state_file, write=False) as store:
-        observer = Observer(fleet := Fleet(store))
+        observer = Observer(fleet := Fleet(store), once=True)
         async with Pool(setup.config.pool) as pool:
             await observer.look(setup, pool)
             if observer.view.stale:
                 raise PoolError(f"{observer.view.stale}. Run `overlay check --connect`")
             if trouble := observer.carbon.trouble(setup.config, time.time()):
                 log.warning("%s", trouble)
-            yield await observer.snapshot(setup, _forecast(setup, fleet, observer.view)), pool, store, fleet
+            taken = await observer.snapshot(setup, _forecast(setup, fleet, observer.view, observer.workflows.wanted))
+            yield taken, pool, store, fleet, observer.sorted
 
 
-def _forecast(setup: Setup, fleet: Fleet, view: PoolView) -> Forecast:
+def _forecast(setup: Setup, fleet: Fleet, view: PoolView, nodes: set[Submission]) -> Forecast:
     if predicts(setup.policy):
         models, trouble = read_models(ModelFile(setup.state_file), expected=fleet.notes.trained)
         if trouble:
             log.warning("%s", trouble)
         try:
-            return Predictions(replayed(setup, models, Runs(fleet.store).all())).forecast(setup, view, time.time())
+            return Predictions(replayed(setup, models, Runs(fleet.store).all())).forecast(
+                setup, view, time.time(), nodes
+            )
         except Exception as error:  # as in the daemon
             log.warning("prediction failed, so jobs are planned by their declared times: %r", error)
-    return Predictions().forecast(setup, view, time.time())
+    return Predictions().forecast(setup, view, time.time(), nodes)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from overlay.model.drone import Drone
+from overlay.model.job import JobClass
 from overlay.model.plan import Order, Plan, Route
 
 
@@ -12,17 +13,26 @@ class Refusals:
         self._orders: dict[str, Order] = {}
         self._planned_at = 0.0
         self._barred_s: dict[str, float] = {}  # by drone, since it joined
+        self._released_at: dict[str, float] = {}  # by job class, if it has been put off
 
-    def follow(self, plan: Plan, drones: Iterable[Drone], now: float) -> None:
+    def follow(self, plan: Plan, jobs: Iterable[JobClass], drones: Iterable[Drone], now: float) -> None:
         """The last plan has held until now, and this one holds from now on."""
         self._barred_s = {drone.name: self._barred_by(drone, now) for drone in drones}
+        self._released_at = {job.id: at for job in jobs if (at := min(now, self.released_at(job.id)))}
         self._routes = {route.job_class: route for route in plan.routes}
         self._orders = {order.drone: order for order in plan.orders}
         self._planned_at = now
 
+    def released_at(self, job_class: str) -> float:
+        """When its jobs were last put off, or until when they are. 0 if they never were."""
+        route = self._routes.get(job_class)
+        return max(self._released_at.get(job_class, 0), (route and route.not_before) or 0)
+
     def bars(self, drone: Drone, job_class: str) -> bool:
         route, order = self._routes.get(job_class), self._orders.get(drone.name)
         if order and (order.gap or (order.routed_only and route is None)):
+            return True
+        if self.released_at(job_class) > self._planned_at:
             return True
         return route is not None and (
             drone.site not in (route.sites or [drone.site]) or drone.name not in (route.drones or [drone.name])

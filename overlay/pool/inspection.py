@@ -13,7 +13,10 @@ from overlay.pool.watcher import Watcher
 MOST_JOBS = 20
 STATUSES = {1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "sending output", 7: "suspended"}
 UNIVERSE_NAMES = {7: "scheduler", 9: "grid", 11: "parallel", 12: "local"}
-PROJECTION = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "HoldReason", "RemoteHost", "LastRemoteHost"]
+PROJECTION = [
+    *("ClusterId", "ProcId", "JobStatus", "JobUniverse", "HoldReason", "RemoteHost", "LastRemoteHost"),
+    *("OverlayNotBefore", "OverlayWaitReason"),
+]
 
 
 def inspect(watcher: Watcher, asked: Inspect) -> Iterator[JobReport]:
@@ -29,7 +32,7 @@ def inspect(watcher: Watcher, asked: Inspect) -> Iterator[JobReport]:
 def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
     job_id = ad["ClusterId"], ad["ProcId"]
     host = ads.text(ad, "RemoteHost") or ads.text(ad, "LastRemoteHost")
-    note, job_class, obstacles = "", None, {}
+    note, job_class, obstacles, leeway = "", None, {}, None
     if ad["JobUniverse"] not in UNIVERSES:
         note = f"a job of the {UNIVERSE_NAMES.get(ad['JobUniverse'], 'unknown')} universe does not run on drones"
     elif STATUSES.get(ad["JobStatus"]) == "held":
@@ -37,7 +40,8 @@ def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
     elif ad["JobStatus"] == IDLE:
         job_class = next((job for job, q, ids in watcher.members.values() if q is queue and job_id in ids), None)
         if job_class:
-            obstacles = watcher.matcher.obstacles(queue.waiting[job_id], job_class)
+            obstacles = watcher.matcher.obstacles(job := queue.waiting[job_id], job_class)
+            leeway = watcher.leeway(queue, job, job.submission.group)
         elif cause := queue.unreadable.get(job_id):
             note = one_line(f"its attributes cannot be read, so it starts no drone: {cause}")
         else:
@@ -51,4 +55,7 @@ def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
         host=one_line(host) or None,
         job_class=job_class,
         obstacles=obstacles,
+        leeway=leeway,
+        not_before=ads.number(ad, "OverlayNotBefore"),
+        wait_reason=one_line(ads.text(ad, "OverlayWaitReason")),
     )

@@ -26,6 +26,7 @@ class WrittenRoute(NamedTuple):
     drones: str = ""
     fills: str = ""
     needed_s: int = 0  # what earlier runs have shown it to need, if nothing is guessed
+    not_before: int = 0
 
     def time_on(self, shape: str) -> int:
         return dict(self.runtimes_s).get(shape, self.runtime_s)
@@ -40,7 +41,8 @@ class WrittenRoute(NamedTuple):
         return (
             f"[By = {quote(self.by)}; Starts = {self.starts}; Tries = {self.tries}; Runtime = {self.runtime_s};"
             f" Runtimes = [{times}]; GuessWithin = [{within}]; Safe = [{safe}]; Sites = {quote(self.sites)};"
-            f" Drones = {quote(self.drones)}; Fills = {quote(self.fills)}; Needed = {self.needed_s}]"
+            f" Drones = {quote(self.drones)}; Fills = {quote(self.fills)}; Needed = {self.needed_s};"
+            f" NotBefore = {self.not_before}]"
         )
 
 
@@ -126,6 +128,7 @@ def _route(source: str) -> WrittenRoute | None:
             drones=ads.text(ad, "Drones"),
             fills=ads.text(ad, "Fills"),
             needed_s=ads.as_count(ads.value(ad, "Needed")),
+            not_before=ads.as_count(ads.value(ad, "NotBefore")),
         )
     except ads.UNREADABLE:
         return None

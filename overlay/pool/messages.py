@@ -1,6 +1,7 @@
 """What passes between the daemon and the process that talks to HTCondor."""
 
-from typing import Any
+from enum import IntEnum
+from typing import Any, Literal
 
 from msgspec import Raw, Struct, field
 
@@ -25,6 +26,7 @@ class Interest(Struct, frozen=True, kw_only=True):
     offers: dict[str, Offer]  # by shape key
     default_runtime_s: int
     facts: tuple[str, ...] = ()  # the attributes that we want to know of each drone
+    max_delays_s: dict[str, int] = field(default_factory=dict)  # by group
 
 
 class DroneSlot(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,49 @@ class DroneSlot(Struct, frozen=True, kw_only=True):
     facts: dict[str, Any]
 
 
+class Leeway(Struct, frozen=True, kw_only=True, gc=False):
+    """How long a job may be put off."""
+
+    max_delay_s: float | None = None
+    deadline: float | None = None
+    set_by: Literal["job", "workflow", "group"] = "job"
+    relative: bool = False  # its deadline counts from its submission
+    problem: str = ""  # with what its owner wrote
+
+    @property
+    def allows(self) -> bool:
+        return self.max_delay_s != 0 and not self.problem
+
+
+class NodeJobs(Struct, kw_only=True, gc=False):
+    """The waiting jobs of one node that are in one class, or its running ones."""
+
+    cluster: int
+    within: tuple[str, ...]  # the SUBDAG nodes above it, from the top
+    name: str
+    parents: tuple[str, ...]  # DAGMan may leave them out
+    leeway: Leeway | None
+    submission: Submission
+    since: float  # when the first began to wait, or the last to run
+    count: int = 0
+    job_class: str = ""  # empty if they run
+    shape: str = ""  # on which the last runs
+
+
+class WorkflowView(Struct, kw_only=True):
+    """A DAGMan job with those of its SUBDAGs. Its texts are for its owner's eyes only."""
+
+    began_at: float
+    iwd: str
+    arguments: str
+    owner: str
+    group: str
+    user: str  # its AcctGroupUser
+    leeway: Leeway | None  # of a node that sets none
+    to_come: int  # nodes that are yet to be submitted, as far as DAGMan knows
+    nodes: list[NodeJobs] = field(default_factory=list)
+
+
 class PoolView(Struct, frozen=True, kw_only=True):
     jobs: tuple[JobClass, ...] = ()
     submissions: dict[str, Submission] = field(default_factory=dict)  # by job class
@@ -44,6 +89,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
     used: dict[str, Resources] = field(default_factory=dict)  # by drone
     foreign: tuple[ForeignSlot, ...] = ()
+    workflows: dict[str, WorkflowView] = field(default_factory=dict)  # by `JobClass.workflow`
     silent_schedds: dict[str, str] = field(default_factory=dict)
     unreadable: tuple[str, ...] = ()  # idle jobs that cannot be matched, as SCHEDD#ID
     stale: str | None = None
@@ -58,6 +104,9 @@ class JobReport(Struct, frozen=True, kw_only=True):
     host: str | None = None
     job_class: JobClass | None = None
     obstacles: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by shape key
+    leeway: Leeway | None = None
+    not_before: float | None = None  # while the route that it carries puts it off
+    wait_reason: str = ""
 
 
 class Right(Struct, frozen=True):
@@ -70,6 +119,14 @@ class Observe(Struct, tag=True):
     patience_s: float  # after which no further schedd is asked
 
 
+class Screening(IntEnum):
+    """Which jobs a drone refuses until they have a route, as they may allow a delay. See drones/startd.conf."""
+
+    NONE = 0
+    OWNERS = 1  # those that say so, and the nodes of workflows
+    GROUPS = 2  # also those of any accounting group
+
+
 class Steer(Struct, tag=True):
     """Answered with what could not be done."""
 
@@ -78,6 +135,10 @@ class Steer(Struct, tag=True):
     dead: tuple[str, ...]  # drones whose ads are to be withdrawn
     orders: tuple[Order, ...] = ()
     cycle_s: float = 30  # within which the next one comes, while the daemon lives
+    screening: Screening = Screening.NONE
+    # By class of nodes, as observed, and then by cluster: the class that the routes know them by.
+    parts: dict[str, dict[int, str]] = field(default_factory=dict)
+    unjudged: tuple[tuple[str, int], ...] = ()  # by class and cluster: nodes that are to be left as they are
 
 
 class Inspect(Struct, tag=True):

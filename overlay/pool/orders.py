@@ -46,6 +46,7 @@ class Orders:
         *,
         cycle_s: float,
         drones: int,
+        screening: int,
     ) -> bool:
         """False if the collector drops what we post, which it may do without a word."""
         ours = f"Name == {quote(instance)} || substr(Name, 0, {len(instance) + 1}) == {quote(f'{instance}.')}"
@@ -63,6 +64,7 @@ class Orders:
             "OverlayCycle": math.ceil(cycle_s),
             "OverlayLease": max(SHORTEST_LEASE_S, math.ceil(LEASE_CYCLES * cycle_s)),
             "OverlayPoll": max(2, math.ceil(cycle_s), drones // MOST_POLLS_PER_S),
+            "OverlayScreening": int(screening),
         }
         # The pulse goes last: a drone believes its order only with a new beat.
         with suppress(htcondor2.HTCondorException):  # the pulse then goes missing, and routes must still be written

@@ -12,8 +12,10 @@ from msgspec.structs import replace
 from overlay.config.start import DECLARED_RUNTIME
 from overlay.model.history import JobRun, Submission
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
-from overlay.pool import ads, marks
+from overlay.pool import ads, leeway, marks
+from overlay.pool.dagmen import DagMen, Link, link_of
 from overlay.pool.marks import Marks
+from overlay.pool.messages import Leeway
 from overlay.pool.submissions import as_run_by, requests_of, shape_of, submission_of
 
 IDLE, RUNNING = 1, 2
@@ -27,14 +29,18 @@ MATCHED = (
 # These differ from job to job without making the jobs unlike, unless a job's Requirements read them.
 PERSONAL = (
     *("ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "ServerTime", "RemoteHost", "NumJobStarts"),
-    *("LastRemoteWallClockTime", "OverlayGuess", *marks.ATTRIBUTES),
+    *("LastRemoteWallClockTime", "OverlayGuess", *marks.ATTRIBUTES, *leeway.ATTRIBUTES, "DAGManJobId"),
 )
 # Likewise, unless a slot's START reads them.
 COMMAND = ("AcctGroupUser", "Cmd", "Arguments", "Args")
-DESCRIPTIVE = (*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate", "JobLastStartDate")
+DESCRIPTIVE = (
+    *(*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate", "JobLastStartDate"),
+    *("QDate", "DAGNodeName", "DAGParentNodeNames"),
+)
 _APART = {name.lower(): name for name in (*PERSONAL, *DESCRIPTIVE)}
 _COUNTS = ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", "NumShadowStarts", "JobCurrentStartDate")
 _MARKS, UNMARKED = frozenset(marks.ATTRIBUTES), Marks()
+_LEEWAY = frozenset(leeway.ATTRIBUTES)
 FORBIDDING = ("false", "0", "0.0", "no", "n", "off", "never")
 # Removed and edited jobs show only in a full scan, which may take this share of the schedd's and our time.
 SCAN_SHARE = 0.05
@@ -55,6 +61,7 @@ class Profile:
         # a drone's end, which is a fast shutdown.
         self.resumes = "SuccessCheckpointExitCode" in ad
         self.requests = requests_of(ad)
+        self.in_group = any(ads.source(ad, name) for name in ("AcctGroup", "AccountingGroup"))
         read = [ads.references(ad, name) for name in ("Requirements", *REQUESTS)]
         self.personal = [name for name in (*PERSONAL, *DESCRIPTIVE) if any(name.lower() in own for own, _ in read)]
         self.asks_of_slots: set[str] = set().union(*(other for _, other in read))
@@ -63,6 +70,9 @@ class Profile:
 class Waiting(NamedTuple):
     profile: Profile
     since: float
+    queued_at: int
+    leeway: Leeway | None  # its own
+    link: Link | None
     submission: Submission
     may_guess: bool
     ran_s: int
@@ -80,6 +90,9 @@ class Running(NamedTuple):
     slot: str
     need: Resources
     run: JobRun
+    queued_at: int
+    leeway: Leeway | None  # its own, if it is a node
+    link: Link | None
 
 
 class Outrun(NamedTuple):
@@ -97,6 +110,7 @@ class Queue:
         self.waiting: dict[JobId, Waiting] = {}
         self.running: dict[JobId, Running] = {}
         self.unreadable: dict[JobId, str] = {}  # idle jobs, with the cause
+        self.dagmen = DagMen(name)
         # Jobs that outlasted their route and ran again before we saw them wait. They are yet to be told.
         self.restarted: dict[JobId, Outrun] = {}
         self.refused_at: float | None = None  # when it last refused an edit, unless it has taken one since
@@ -134,6 +148,9 @@ class Queue:
         constraint += "JobStatus == 1)" if full else f"{recent})"
         try:
             found = self.schedd.query(constraint, projection if full else self._projection)
+            # Second, so that no node is seen without its DAGMan job.
+            if self.dagmen or any(ads.source(ad, "DAGManJobId") for ad in found):
+                self.dagmen.refresh(self.schedd)
         except htcondor2.HTCondorException as error:
             self.error, self.failures, self._next_scan_at = str(error), self.failures + 1, 0
             self.next_try_at = time.monotonic() + 5 * min(self.failures, 3) * (time.monotonic() - began)
@@ -166,7 +183,9 @@ class Queue:
             started_at = ads.number(ad, "JobCurrentStartDate") or ads.number(ad, "EnteredCurrentStatus") or time.time()
             if not ((known := ran.get(job)) and known.slot == slot and known.run.started_at == started_at):
                 run = self._run(ads.text(ad, "GlobalJobId"), submission_of(ad), slot, started_at)
-                known = Running(slot, requested(ad, None) or Resources(1), run)
+                queued_at, link = ads.as_count(ads.value(ad, "QDate")), link_of(ad)
+                own = leeway.leeway_of(ad, queued_at) if link else None
+                known = Running(slot, requested(ad, None) or Resources(1), run, queued_at, own, link)
                 if outrun := self._outrun_before(ad, run):
                     self.restarted[job] = outrun
             self.running[job] = known
@@ -192,6 +211,9 @@ class Queue:
         # Sites that an owner has named in text that is not UTF-8 have no value here, and still count.
         if written.sites is None and "OverlaySites" in values and '"' in ads.source(ad, "OverlaySites"):
             written = written._replace(sites="")
+        queued_at = ads.as_count(values.get("QDate"))
+        own_leeway = None if _LEEWAY.isdisjoint(names) else leeway.leeway_of(ad, queued_at)
+        link = link_of(ad) if "DAGManJobId" in values else None
         for name in names:
             if name not in self._asked and not (name == "OverlaySites" and written.has_owners_sites):
                 del ad[name]
@@ -217,7 +239,8 @@ class Queue:
         if profile.resumes:
             ran_s = outrun_s = 0
         may_guess = _may_guess(values.get("OverlayGuess"))
-        return Waiting(profile, since or time.time(), submission, may_guess, ran_s, starts, tries, written, outrun_s)
+        apart = since or time.time(), queued_at, own_leeway, link
+        return Waiting(profile, *apart, submission, may_guess, ran_s, starts, tries, written, outrun_s)
 
     def _run(self, job: str, submission: Submission, slot: str, started_at: float) -> JobRun:
         drone = ads.drone_in(slot, self._instance)

@@ -9,7 +9,7 @@ from classad2 import quote
 
 from overlay.model.job import JobClass
 from overlay.model.plan import Route
-from overlay.model.wording import span
+from overlay.model.wording import one_line, span
 from overlay.pool.marks import Marks, WrittenRoute
 from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.selection import selecting
@@ -24,6 +24,13 @@ NOT_THE_OWNERS = (
     " || (isUndefined(OverlayRoute) && !isUndefined(OverlayRouteExpires)))"
 )
 
+# For people to read. These are expressions, so that they are undefined once the wait is over, with or without a daemon.
+NOT_BEFORE = (
+    "ifThenElse((JobStatus == 1 && OverlayRouteExpires >= time() && OverlayRoute.NotBefore > time()"
+    " && OverlayRoute.Starts == (NumJobStarts ?: 0)) =?= true, OverlayRoute.NotBefore, undefined)"
+)
+WAIT_REASON = "ifThenElse(isUndefined(OverlayNotBefore), undefined, {})"
+
 
 class Edit(NamedTuple):
     stage: int  # any prefix of the stages leaves a job with its old route or its new one
@@ -36,6 +43,7 @@ class Change(NamedTuple):
     ids: list[JobId]
     job: Waiting  # one of them
     marks: Marks  # as they should be
+    reason: str  # of the route
 
 
 class Lease(NamedTuple):
@@ -57,6 +65,7 @@ def written(route: Route, instance: str, job_class: JobClass, job: Waiting) -> W
         drones=",".join(sorted(route.drones)),
         fills=",".join(sorted(route.fills)),
         needed_s=round(job_class.runtime_s) if job_class.basis == "restarted" else 0,
+        not_before=route.not_before or 0,
     )
 
 
@@ -84,7 +93,7 @@ def write(queue: Queue, changes: Iterable[Change], deadline: float) -> None:
     for change in _in_parts(sorted(changes, key=_urgency)):
         batch.append(change)
         jobs += len(change.ids)
-        for edit in _edits(change.job, change.marks):
+        for edit in _edits(change.job, change.marks, change.reason):
             edits.setdefault(edit, []).extend(change.ids)
         if jobs >= MOST_JOBS or len(edits) >= most_edits:
             _commit(queue, edits, batch)
@@ -114,7 +123,7 @@ def _in_parts(changes: Iterable[Change]) -> Iterator[Change]:
             yield change._replace(ids=change.ids[at : at + MOST_JOBS])
 
 
-def _edits(job: Waiting, new: Marks) -> Iterator[Edit]:
+def _edits(job: Waiting, new: Marks, reason: str) -> Iterator[Edit]:
     old = job.marks
     # First, because the old route is the evidence for it.
     if new.least_s != old.least_s:
@@ -123,6 +132,14 @@ def _edits(job: Waiting, new: Marks) -> Iterator[Edit]:
         yield Edit(2, "OverlayFallbackRuntime", str(new.fallback_s))
     unstarted = f"JobStatus == 1 && (NumShadowStarts ?: 0) =?= {job.tries}"
     if new.route and new.route != old.route:
+        # No drone reads the reason, and it is not read back: a change in its wording alone costs no edit.
+        was_put_off = old.route and old.route.not_before
+        if new.route.not_before:
+            yield Edit(2, "OverlayWaitReason", WAIT_REASON.format(quote(one_line(reason))))
+            if not was_put_off:
+                yield Edit(2, "OverlayNotBefore", NOT_BEFORE)
+        elif was_put_off:
+            yield Edit(7, "OverlayWaitReason", "undefined")
         yield Edit(4, "OverlayRoute", new.route.source, f"{unstarted} && {NOT_THE_OWNERS}")
     if new.expires_at != old.expires_at:
         is_ours = f" && OverlayRoute.Tries =?= {job.tries} && {NOT_THE_OWNERS}" if new.expires_at else ""

@@ -11,9 +11,9 @@ from classad2 import ClassAd, ExprTree, quote
 from overlay.model.plan import Route
 from overlay.model.wording import one_line
 from overlay.pool import routing
-from overlay.pool.messages import Steer
+from overlay.pool.messages import Screening, Steer
 from overlay.pool.orders import Orders, wanted_orders
-from overlay.pool.queue import JobId, Queue
+from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.routing import Change, Lease
 from overlay.pool.watcher import Watcher
 
@@ -44,25 +44,29 @@ class Steering:
         return [
             *self.withdraw(request.dead),
             *self.order(request, cycle_s),
-            *self.route(request.routes, cycle_s, deadline),
+            *self.route(request, cycle_s, deadline),
         ]
 
     def order(self, request: Steer, cycle_s: float) -> Iterator[str]:
         watcher, orders = self._watcher, wanted_orders(request.orders, request.drains)
         watcher.drained = frozenset(request.drains)
-        taken = self._orders.post(watcher.collector, watcher.instance, orders, cycle_s=cycle_s, drones=watcher.drones)
+        # A job that we cannot see or edit would wait for its route for ever.
+        blind = any(q.error or q.unreadable or q.refused_at is not None for q in watcher.queues.values())
+        screening = Screening.NONE if blind or not watcher.queues else request.screening
+        taken = self._orders.post(
+            watcher.collector, watcher.instance, orders, cycle_s=cycle_s, drones=watcher.drones, screening=screening
+        )
         if orders and not taken:
             yield f"the collector takes no orders, so {CANNOT_ORDER}. Run `overlay check --connect`"
 
-    def route(self, routes: Sequence[Route], cycle_s: float, deadline: float) -> Iterator[str]:
-        by_class = {route.job_class: route for route in routes}
+    def route(self, request: Steer, cycle_s: float, deadline: float) -> Iterator[str]:
         for queue in self._watcher.queues.values():
             if queue.error or time.monotonic() - (queue.refused_at or -math.inf) < REFUSED_PAUSE_S:
                 continue
             try:
                 if queue.refused_at is None or routing.try_an_edit(queue):
                     queue.refused_at = None
-                    routing.write(queue, self._changes(queue, by_class, cycle_s), deadline)
+                    routing.write(queue, self._changes(queue, request, cycle_s), deadline)
             except PermissionError as error:
                 queue.refused_at = time.monotonic()
                 cause = f"cannot edit jobs at {queue.name} ({one_line(str(error))})"
@@ -70,24 +74,32 @@ class Steering:
             except htcondor2.HTCondorException:
                 queue.rescan()  # which says so if the schedd is still away, and else how far we got
 
-    def _changes(self, queue: Queue, routes: dict[str, Route], cycle_s: float) -> Iterator[Change]:
+    def _changes(self, queue: Queue, request: Steer, cycle_s: float) -> Iterator[Change]:
         instance, now = self._watcher.instance, time.time()
+        routes, unjudged = {route.job_class: route for route in request.routes}, set(request.unjudged)
         step_s = max(SHORTEST_STEP_S, STEP_CYCLES * cycle_s, STEP_PER_JOB_S * len(queue.waiting))
         step_s = math.ceil(step_s / SHORTEST_STEP_S) * SHORTEST_STEP_S
         lease = Lease(now, now + step_s, (int(now) // step_s + 3) * step_s)
         for job_class, home, ids in self._watcher.members.values():
             if home is not queue:
                 continue
-            alike: dict[tuple[object, ...], list[JobId]] = {}
+            parts = request.parts.get(job_class.id, {})
+            alike: dict[tuple[str, bool, tuple[object, ...]], list[JobId]] = {}
             for job_id in ids:
-                if job := queue.waiting.get(job_id):
-                    alike.setdefault((job.starts, job.tries, job.marks, job.outrun_s), []).append(job_id)
-            for group in alike.values():
-                job, route = queue.waiting[group[0]], routes.get(job_class.id)
+                if (job := queue.waiting.get(job_id)) and not (unjudged and (job_class.id, job_id[0]) in unjudged):
+                    part, state = parts.get(job_id[0], job_class.id), (job.starts, job.tries, job.marks, job.outrun_s)
+                    alike.setdefault((part, _is_screened(job, request.screening), state), []).append(job_id)
+            for (part, screened, _), group in alike.items():
+                job, route = queue.waiting[group[0]], routes.get(part)
+                fallback_s = self._watcher.matcher.fallback_s(job, job_class)
+                if screened and route is None:
+                    # It gets past the screening by a route that asks what a drone would ask of it without one.
+                    plain_s = job.profile.declared_s or self._watcher.matcher.interest.default_runtime_s
+                    route = Route(job_class=part, runtime_s=max(plain_s, fallback_s), reason="")
                 ours = routing.written(route, instance, job_class, job) if route and not job.marks.is_owners else None
-                marks = routing.wanted(job, ours, instance, self._watcher.matcher.fallback_s(job, job_class), lease)
+                marks = routing.wanted(job, ours, instance, fallback_s, lease)
                 if marks != job.marks:
-                    yield Change(group, job, marks)
+                    yield Change(group, job, marks, route.reason if route else "")
 
     def withdraw(self, drones: Sequence[str]) -> Iterator[str]:
         """A refusal may be silent here too, and shows as an ad that stays."""
@@ -103,3 +115,8 @@ class Steering:
             }
             with suppress(htcondor2.HTCondorException):  # the ad stays, and drains and routes must still be written
                 self._watcher.collector.advertise([ClassAd(query)], "INVALIDATE_STARTD_ADS")
+
+
+def _is_screened(job: Waiting, screening: Screening) -> bool:
+    """True of at least those jobs that the drones screen."""
+    return bool(screening and (job.leeway or job.link or (screening is Screening.GROUPS and job.profile.in_group)))

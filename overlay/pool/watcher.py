@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import htcondor2
 
+from overlay.model.history import Submission
 from overlay.model.job import JobClass
 from overlay.model.resources import NOTHING, Resources
-from overlay.pool import ads
+from overlay.pool import ads, leeway
 from overlay.pool.matching import Matcher
-from overlay.pool.messages import Interest, PoolView
-from overlay.pool.queue import JobId, Queue, Waiting
+from overlay.pool.messages import Interest, Leeway, NodeJobs, PoolView, WorkflowView
+from overlay.pool.queue import JobId, Queue, Running, Waiting
 from overlay.pool.slots import Slots
 
 # A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
@@ -76,10 +77,16 @@ class Watcher:
             slots=slots.drones,
             used=self._used(slots, interest.instance),
             foreign=tuple(slots.foreign),
+            workflows=self._workflows(),
             silent_schedds=silent,
             unreadable=tuple(self._unreadable()),
             stale=stale,
         )
+
+    def leeway(self, queue: Queue, job: Waiting | Running, group: str) -> Leeway | None:
+        lineage = queue.dagmen.lineage(job.link)
+        given = lineage.leeway_for(job.leeway, job.queued_at) if lineage else job.leeway
+        return given or leeway.by_default(self.matcher.interest.max_delays_s, group)
 
     def _find_schedds(self) -> None:
         listed = {ads.text(ad, "Name"): ad for ad in self.collector.locateAll(htcondor2.DaemonType.Schedd)}
@@ -92,14 +99,22 @@ class Watcher:
     def _classes(self, queue: Queue, slots: Slots) -> Iterator[tuple[JobClass, list[JobId]]]:
         now = time.time()
         alike: dict[tuple[object, ...], list[JobId]] = {}
+        limits: dict[JobId, tuple[float | None, float | None]] = {}
+        has_defaults = bool(self.matcher.interest.max_delays_s)
         for job_id, job in queue.waiting.items():
-            alike.setdefault((job.profile, *job[2:]), []).append(job_id)
+            timing: tuple[object, ...] = ()
+            if job.link and (lineage := queue.dagmen.lineage(job.link)):
+                timing = (lineage.workflow,)  # the daemon, which has the graph, tells its nodes apart
+            elif (has_defaults or job.leeway) and (its := self.leeway(queue, job, job.submission.group)) and its.allows:
+                limits[job_id] = its.max_delay_s and job.queued_at + its.max_delay_s, its.deadline
+                timing = tuple(leeway.band(limit, job.queued_at) for limit in limits[job_id])
+            alike.setdefault((timing, job.profile, *job[5:]), []).append(job_id)
         classes: dict[tuple[object, ...], list[JobId]] = {}
-        for ids in alike.values():
+        for (band, *_), ids in alike.items():
             job = queue.waiting[ids[0]]
             runtime = self.matcher.runtime(job, self.matcher.fit(job.profile), now)
             key = job.profile.digest, *runtime, job.submission, job.may_guess, job.least_s, self._is_ours(job, now)
-            classes.setdefault(key, []).extend(ids)
+            classes.setdefault((*key, band) if band else key, []).extend(ids)
         kinds: dict[str, tuple[str, ...]] = {}
         for alike_in, ids in classes.items():
             job = queue.waiting[ids[0]]
@@ -107,6 +122,10 @@ class Watcher:
             runtime_s, basis = self.matcher.runtime(job, fit, now)
             if profile.digest not in kinds:
                 kinds[profile.digest] = self.matcher.kinds(profile, slots.kinds)
+            lineage = queue.dagmen.lineage(job.link)
+            start_by = deadline = None
+            if ids[0] in limits:
+                start_by, deadline = (min(filter(None, (limits[i][n] for i in ids)), default=None) for n in (0, 1))
             job_class = JobClass(
                 id=ads.digest(queue.name, alike_in),
                 count=len(ids),
@@ -122,8 +141,45 @@ class Watcher:
                 own_route=not self._is_ours(job, now),
                 may_guess=job.may_guess,
                 least_s=job.least_s,
+                start_by=start_by,
+                deadline=deadline,
+                workflow=lineage.workflow if lineage else "",
             )
             yield job_class, ids
+
+    def _workflows(self) -> dict[str, WorkflowView]:
+        views: dict[str, WorkflowView] = {}
+        nodes: dict[tuple[str, int, str], NodeJobs] = {}
+
+        def add(queue: Queue, cluster: int, job: Waiting | Running, submission: Submission, job_class: str) -> None:
+            if not (job.link and (lineage := queue.dagmen.lineage(job.link))):
+                return
+            since, shape = (job.since, "") if isinstance(job, Waiting) else (job.run.started_at, job.run.shape)
+            if (node := nodes.get(key := (lineage.workflow, cluster, job_class))) is None:
+                node = nodes[key] = NodeJobs(
+                    cluster=cluster,
+                    within=lineage.within,
+                    name=job.link.name,
+                    parents=tuple(filter(None, job.link.parents.split(","))),
+                    leeway=self.leeway(queue, job, submission.group),
+                    submission=submission,
+                    since=since,
+                    job_class=job_class,
+                    shape=shape,
+                )
+                views[lineage.workflow].nodes.append(node)
+            node.count += 1
+            if since < node.since if job_class else since > node.since:
+                node.since, node.shape = since, shape
+
+        for queue in (queue for queue in self.queues.values() if queue.dagmen):
+            views |= queue.dagmen.workflows(self.matcher.interest.max_delays_s)
+            for (cluster, _), running in queue.running.items():
+                add(queue, cluster, running, running.run.submission, "")
+        for job_class, queue, ids in self.members.values():
+            for job_id in ids if job_class.workflow else ():
+                add(queue, job_id[0], waiting := queue.waiting[job_id], waiting.submission, job_class.id)
+        return views
 
     def _is_ours(self, job: Waiting, now: float) -> bool:
         """To route: neither its owner nor another instance has done so."""
