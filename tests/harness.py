@@ -14,7 +14,7 @@ from overlay.cli.main import main
 from overlay.lab.waiting import wait_for
 from overlay.model.plan import Route
 from overlay.pool.client import Pool
-from overlay.pool.messages import Interest, Steer
+from overlay.pool.messages import Interest, Screening, Steer
 from overlay.pool.offer import offer
 from overlay.setup import load_setup
 
@@ -148,6 +148,7 @@ class Helm:
         self.interest = Interest(instance=instance, offers=offers, default_runtime_s=10)
         self.routes = {}  # by accounting_group_user: the fields of its jobs' route
         self.orders, self.drains, self.cut_short, self.problems = [], [], [], []
+        self.screening = Screening.NONE
         self._runner = asyncio.Runner()
         self._pool = Pool(self.setup.config.pool)
 
@@ -174,11 +175,14 @@ class Helm:
             if (owner := self.view.submissions[job.id].owner) in self.routes
         )
         self.problems += self._runner.run(
-            self._pool.steer(Steer(routes, tuple(self.drains), (), tuple(self.orders), cycle_s))
+            self._pool.steer(Steer(routes, tuple(self.drains), (), tuple(self.orders), cycle_s, self.screening))
         )
 
     def until(self, condition, what, timeout_s=90):
         return wait_for(lambda: (self.look(), self.steer(), condition())[-1], what, timeout_s)
 
+    def report(self, cluster):
+        return self._runner.run(self._pool.inspect(None, cluster, 0))[0]
+
     def obstacles(self, cluster):
-        return self._runner.run(self._pool.inspect(None, cluster, 0))[0].obstacles
+        return self.report(cluster).obstacles
