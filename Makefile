@@ -20,7 +20,7 @@ lint: .venv/dev-tools
 
 # More workers than cores: the lab's tests mostly wait.
 test: lint
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 4 --dist worksteal
 
 $(BIN)/overlay: $(INPUTS) | $(BIN)/pip
 	$(PIP_INSTALL) --editable .

@@ -95,7 +95,7 @@ def bench(
         return
     from overlay.cli import bench_printing
     from overlay.cli.tables import print_json
-    from overlay.policy.decide import POLICIES
+    from overlay.policy.decide import WITHOUT_DELAYS
     from overlay.twin.bench.federations import FEDERATIONS
     from overlay.twin.bench.load import PATTERNS
     from overlay.twin.bench.matrix import LOADS, Matrix, conclude, write_runs
@@ -105,7 +105,7 @@ def bench(
         federations=federations or FEDERATIONS,
         patterns=patterns or tuple(PATTERNS),
         loads=loads or LOADS,
-        policies=policies or tuple(POLICIES),
+        policies=policies or WITHOUT_DELAYS,
         seeds=seeds,
         hours=hours,
         slo_s=slo_s,
@@ -236,7 +236,7 @@ def compare(
     if not block_s:
         raise click.UsageError("--block must be longer than 0.")
     contest = Contest(
-        contenders=contenders(paths, policies),
+        contenders=contenders(paths, policies, delays=max_delay_s > 0),
         trace=read_trace(trace, trace_format),
         slo_s=slo_s,
         window_cycles=window,

@@ -36,7 +36,7 @@ config_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 format_option = click.option("--format", "trace_format", metavar="NAME", help="The trace's format, if it is misjudged.")
 max_delay_option = click.option(
-    "--max-delay", "max_delay_s", type=DURATION, default="0", help="The time by which every job allows its start to be put off."
+    "--max-delay", "max_delay_s", type=DURATION, default="0", help="The delay that every job allows."
 )
 carbon_price_option = click.option(
     "--carbon-price", type=Unit("number", units.number), help="Per kg of CO2e, instead of policy.prices.carbon."

@@ -42,6 +42,8 @@ def print_run(title: str, run: Run, figures: Figures, as_json: bool) -> None:
     ]
     if f.late_share:
         rows.append(("Late", f"{f.late_share:.2%} passed the delay that they allow"))
+    if f.delay_fairness < 1:
+        rows.append(("Fairness", f"Jain's index of the owners' mean delays is {f.delay_fairness:.2f}"))
     if f.workflow_median_s is not None and f.workflow_p95_s is not None:
         rows.append(("Workflows", f"median {span(f.workflow_median_s)}, 95% within {span(f.workflow_p95_s)}"))
     for name, text in rows:

@@ -7,13 +7,13 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
     """For one class of jobs."""
 
     due_at: float  # from then on they are treated as any others, and the rest no longer applies
-    aim_at: float | None = None  # a later start is avoided at any price
+    aim_at: float | None = None  # a later start is avoided at any price, and until they are due a wait is free
     release_at: float = 0.0  # until then they get no drone of their own
     reason: str = ""
     sites: tuple[str, ...] = ()  # where drones may then be launched for them
     count: int = 0  # for this many of them
     rooms: tuple[str, ...] = ()  # the sites at which they may take room that is there, even before their release
-    worth: float = 0.0  # the most that such room may cost, for one core of one job
+    worth: float | None = None  # the most that such room may cost, for one core of one job
     least_s: float = 0.0  # the least time that any drone must have left
 
     def is_released(self, now: float) -> bool:

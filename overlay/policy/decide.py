@@ -29,11 +29,15 @@ POLICIES = {
     "round-robin": "overlay.policy.rivals.round_robin:RoundRobinPolicy",
     "easy": "overlay.policy.rivals.easy:EasyPolicy",
     "p2eas": "overlay.policy.rivals.p2eas:P2easPolicy",
+    "spade": "overlay.policy.rivals.spade:SpadePolicy",
+    "quota": "overlay.policy.rivals.quota:QuotaPolicy",
 }
 # The others go by declared times alone, and their drivers are spared the work.
 BY_ESTIMATES = frozenset({"overlay", "p2eas", "spade", "quota"})
 BY_ENDS = BY_ESTIMATES | {"easy"}
 DEFERRING = frozenset({"overlay", "spade", "quota"})
+# Where no job allows a delay, the rest are the default policy under other names.
+WITHOUT_DELAYS = tuple(name for name in POLICIES if name == "overlay" or name not in DEFERRING)
 
 
 def predicts(settings: PolicySettings) -> bool:

@@ -23,7 +23,9 @@ def in_play(snapshot: Snapshot, bookings: Mapping[str, Booking]) -> tuple[JobCla
             jobs.append(job)
         elif booking.due_at <= now or booking.is_released(now):
             since = booking.due_at if booking.due_at <= now else booking.release_at
-            jobs.append(replace(job, waiting_since=since) if since > job.waiting_since else job)
+            # Without a price for room, nothing else would keep the rest of the class from it.
+            count = job.count if booking.due_at <= now or booking.worth is not None else min(job.count, booking.count)
+            jobs.append(replace(job, waiting_since=max(since, job.waiting_since), count=count))
         elif booking.rooms:
             held.append((job, booking))
     return (*jobs, *(replace(job, waiting_since=now) for job in _worth_trying(snapshot, held)))

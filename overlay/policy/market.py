@@ -93,7 +93,7 @@ class Market(Packing):
 
     def wait_price(self, job: JobClass) -> float:
         """Per core-second."""
-        if job.id in self.patient:
+        if job.id in self.patient and self.patient[job.id].aim_at is not None:
             return PATIENT_SHARE * self.settings.wait_price / 3600
         urgency = 1 + (self.urgency(job) - 1) / (SLOW_AGEING if self.settings.thrifty else 1)
         price = self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1)

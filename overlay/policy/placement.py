@@ -90,7 +90,7 @@ class Placement(Market):
     def _lay_by_price(self, job: JobClass) -> None:
         best = min(self.new_drones(job), key=lambda quote: quote.new, default=None)
         ceiling = best.new + best.tariff.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
-        if booking := self.patient.get(job.id):
+        if (booking := self.patient.get(job.id)) and booking.worth is not None:
             ceiling = max(ceiling, booking.worth) if best else booking.worth
         rates = [quote.tariff.rate for quote in ([best] if best else self.quotes_for(job).values())]
         self.ceilings[job.id], self.placed[job.id], self.declined[job.id] = ceiling, [], []

@@ -31,7 +31,8 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
         memory[UNROUTED] = now - now % (REMEMBER_S / 4)
     # With one shape and nothing known of the jobs, the negotiator needs no advice.
     advised = PREDICTED in memory or bool(placement.gaps) or (settings.routing and len(placement.shapes) > 1)
-    advised |= bool(placement.bookings)
+    # Where jobs are put off, a new one must not slip onto a drone before it has been seen.
+    advised |= bool(placement.bookings) or placement.snapshot.timetable is not None
     routes = tuple(
         _route(placement, job, may_pin=turn < MOST_PINNED)
         for turn, job in enumerate(jobs)

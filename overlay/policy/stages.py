@@ -23,7 +23,7 @@ def expected_jobs(snapshot: Snapshot) -> list[tuple[JobClass, Booking]]:
         best = min(tariffs, key=lambda tariff: _price(snapshot, stage, tariff), default=None)
         if best and stage.ready_at - snapshot.now <= best.shape.start_s:
             sites = tuple({tariff.site.name: None for tariff in tariffs})
-            booking = Booking(due_at=math.inf, sites=(best.site.name,), count=stage.count, rooms=sites, worth=math.inf)
+            booking = Booking(due_at=math.inf, sites=(best.site.name,), count=stage.count, rooms=sites)
             found.append((_as_jobs(snapshot, stage), booking))
     return found
 

@@ -21,11 +21,15 @@ class Terms(NamedTuple):
     sort: tuple[object, ...]  # what its class has in common
 
 
+def delays_by_group(setup: Setup, trace: Trace, max_delay_s: float) -> dict[str, float]:
+    defaults = setup.config.jobs.max_delays_s
+    return {group: max_delay_s or default_delay_s(defaults, group) or 0 for group in {job.group for job in trace.jobs}}
+
+
 class Allowances:
     def __init__(self, setup: Setup, trace: Trace, estimates: Estimates, max_delay_s: float) -> None:
-        defaults, self._trace, self._default_s = setup.config.jobs.max_delays_s, trace, setup.default_runtime_s
-        groups = {job.group for job in trace.jobs}
-        self._delays_s = {group: max_delay_s or default_delay_s(defaults, group) or 0 for group in groups}
+        self._trace, self._default_s = trace, setup.default_runtime_s
+        self._delays_s = delays_by_group(setup, trace, max_delay_s)
         self.any = any(self._delays_s.values())
         self.workflows = Workflows(trace, estimates, self._default_s)
         self._nodes: dict[str, tuple[Workflow, int]] = {}  # by stage: the one with which it counts as having come

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from overlay.twin.allowances import delays_by_group
 from overlay.twin.records import Run
 
 Column = NDArray[np.float64]
@@ -45,6 +46,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     sites: dict[str, SiteFigures]
     workflow_median_s: float | None = None
     workflow_p95_s: float | None = None
+    delay_fairness: float = 1.0  # Jain's index of the owners' mean delays
 
 
 def waits(run: Run) -> tuple[NDArray[np.intp], Column]:
@@ -54,8 +56,14 @@ def waits(run: Run) -> tuple[NDArray[np.intp], Column]:
     return np.array([attempt.job for attempt in done], dtype=np.intp), np.array(waited, dtype=np.float64)
 
 
+def allowed_s(run: Run, max_delay_s: float) -> Column:
+    """For each job of the trace."""
+    delays_s = delays_by_group(run.world.setup, run.trace, max_delay_s)
+    return np.array([delays_s[job.group] for job in run.trace.jobs], dtype=np.float64)
+
+
 def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = None) -> Figures:
-    """`max_delay_s` is the wait that every job allows: up to it, waiting costs nothing, and beyond it a job is late."""
+    """`max_delay_s` replaces each group's allowed delay: up to that, waiting is free, and beyond it a job is late."""
     prices, jobs = run.world.setup.config.policy.prices, run.trace.jobs
     sites = _sites(run)
     done, waited = waits(run)
@@ -64,9 +72,13 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
         sum(getattr(s, name) for s in sites.values()) for name in ("money", "carbon_kg", "useful_core_hours")
     )
     carbon_cost = carbon_kg * (prices.carbon if carbon_price is None else carbon_price)
-    wait_cost = run.world.setup.billed_wait_price * float(cores @ np.maximum(waited - max_delay_s, 0)) / 3600
-    took, critical = _workflows(run)
-    late = took > critical + max_delay_s if len(took) else waited > max_delay_s
+    allowed = allowed_s(run, max_delay_s)[done]
+    wait_cost = run.world.setup.billed_wait_price * float(cores @ np.maximum(waited - allowed, 0)) / 3600
+    took, critical, lasts = _workflows(run)
+    delays = np.maximum(took - critical, 0) if len(took) else waited
+    fairness = _jain(delays, [jobs[index].owner for index in lasts or done.tolist()])
+    allowed = allowed_s(run, max_delay_s)[lasts] if lasts else allowed
+    late = (took > critical + allowed if lasts else waited > allowed)[allowed > 0]
     used = len({attempt.drone for attempt in run.attempts})
     waited = waited if len(waited) else np.zeros(1)
     return Figures(
@@ -82,7 +94,7 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
         wait_mean_s=float(waited.mean()),
         wait_p95_s=float(np.percentile(waited, 95)),
         wait_max_s=float(waited.max()),
-        late_share=_share(int(late.sum()), len(late)) if max_delay_s else 0.0,
+        late_share=_share(int(late.sum()), len(late)),
         makespan_s=max(attempt.end for attempt in run.attempts) - jobs[0].submit_s if run.attempts else 0.0,
         jobs_done=len(done),
         jobs_unfinished=len(jobs) - len(done),
@@ -93,6 +105,7 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
         sites=sites,
         workflow_median_s=float(np.median(took)) if len(took) else None,
         workflow_p95_s=float(np.percentile(took, 95)) if len(took) else None,
+        delay_fairness=fairness,
     )
 
 
@@ -117,11 +130,11 @@ def _sites(run: Run) -> dict[str, SiteFigures]:
             hours[use] += core_hours
             money += core_hours * shape.price * (use == "held")
             if shape.watts:
+                spans_at = run.trace.epoch + start, run.trace.epoch + end
                 watts = site.config.pue * (shape.watts.idle if use == "held" else shape.watts.busy - shape.watts.idle)
                 watt_hours += watts * core_hours
-                grams += (
-                    watts * float(held @ site.carbon.integral(run.trace.epoch + start, run.trace.epoch + end)) / 3.6e6
-                )
+                grams += watts * float(held @ site.carbon.integral(*spans_at)) / 3.6e6
+                money += watts * float(held @ site.electricity.integral(*spans_at)) / 3.6e6
         sites[name] = SiteFigures(
             drones=sum(drone.site == name for drone in run.drones),
             core_hours=hours["held"],
@@ -134,8 +147,9 @@ def _sites(run: Run) -> dict[str, SiteFigures]:
     return sites
 
 
-def _workflows(run: Run) -> tuple[Column, Column]:
-    """For each workflow: the time from its submission to its last job's end, and its critical path at speed 1."""
+def _workflows(run: Run) -> tuple[Column, Column, list[int]]:
+    """For each: the time from its submission to its last job's end, its critical path at speed 1, and that job."""
+    lasts: dict[str, int] = {}
     path: dict[str, float] = {}
     took: dict[str, float] = defaultdict(float)
     critical: dict[str, float] = defaultdict(float)
@@ -144,7 +158,17 @@ def _workflows(run: Run) -> tuple[Column, Column]:
             path[job.id] = job.runtime_s + max((path.get(parent, 0.0) for parent in job.parents), default=0.0)
             critical[job.workflow] = max(critical[job.workflow], path[job.id])
             took[job.workflow] = max(took[job.workflow], attempt.end - job.submit_s)
-    return np.array(list(took.values())), np.array(list(critical.values()))
+            lasts[job.workflow] = attempt.job
+    return np.array(list(took.values())), np.array(list(critical.values())), list(lasts.values())
+
+
+def _jain(delays: Column, owners: list[str]) -> float:
+    """1 if all owners are delayed alike on average, and 1/n if only one of n is."""
+    if not delays.any():
+        return 1.0
+    _, whose = np.unique(owners, return_inverse=True)
+    means = np.bincount(whose, delays) / np.bincount(whose)
+    return float(means.sum() ** 2 / (len(means) * (means**2).sum()))
 
 
 def _share(part: float, whole: float) -> float:

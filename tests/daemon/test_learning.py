@@ -23,6 +23,14 @@ def restart_schedd(lab, settings):
     lab.start("schedd")
 
 
+def remove_in_a_second_of_its_own(lab, job):
+    """A rotated history is named by the second, and replaces one that has the same name."""
+    lab.run("condor_rm", job)
+    wait_for(lambda: lab.run("condor_history", job, "-af", "ProcId").strip(), "the removal")
+    second = int(time.time())
+    wait_for(lambda: time.time() >= second + 1, "the next second")
+
+
 def test_each_run_is_stored_once_through_a_restart_and_rotations(overlay):
     lab = overlay.lab
     write_history(lab, 5)
@@ -53,8 +61,8 @@ def test_each_run_is_stored_once_through_a_restart_and_rotations(overlay):
     lab.run("condor_hold", f"{gated}.0")
     (held,) = wait_for(lambda: stored(overlay, gated), "the held job's run")
     overlay.kill()
-    lab.run("condor_rm", f"{gated}.0", f"{gated}.1", str(never_ran))
-    wait_for(lambda: len(lab.run("condor_history", str(gated), "-af", "ProcId").split()) == 2, "the removals")
+    for job in (f"{gated}.0", f"{gated}.1", f"{never_ran}.0"):
+        remove_in_a_second_of_its_own(lab, job)
     overlay.open_gate()
     overlay.start()
     wait_for(lambda: len(stored(overlay, gated)) == 3, "the other runs")

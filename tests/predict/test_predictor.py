@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from overlay.model.estimate import Estimate
+from overlay.model.estimate import OUTRUNS, Estimate
 from overlay.model.history import Submission
 from overlay.predict import kin, predictor
 from overlay.predict.bounds import Calibration
@@ -97,12 +97,15 @@ def test_every_curve_is_sound_however_absurd_the_job():
     ]
     runs = [run for n, job in enumerate(odd) for run in runs_of(job, [0, -5, 1e9, 600], start=n, shape="a/b")]
     for known in knowing(runs), taught(sweep() + runs, 2e9):
-        for found in known.estimates(odd, 2e9):
+        for job, found in zip(odd, known.estimates(odd, 2e9), strict=True):
             assert (found.times_s[0], found.chances[0], found.chances[-1]) == (0, 1, 0)
             assert all(a < b for a, b in pairwise(found.times_s))
             assert all(a >= b for a, b in pairwise(found.chances))
             assert 0 < found.expected_s <= found.bound_s < math.inf
-            assert found.beyond(found.expected_s)[0] == pytest.approx(0.5)
+            if job.declared_s and job.declared_s < found.expected_s <= OUTRUNS * job.declared_s:
+                assert found.beyond(found.expected_s)[0] < 0.5, "the curve ends just after a time that is nearly kept"
+            else:
+                assert found.beyond(found.expected_s)[0] == pytest.approx(0.5)
             again = Estimate.of_curve(found.times_s, found.chances, expected_s=0, bound_s=0)
             assert found.areas_s == pytest.approx(again.areas_s)
 

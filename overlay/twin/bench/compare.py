@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from overlay.model.errors import BadInput
 from overlay.model.snapshot import PolicySettings
 from overlay.model.wording import counted, span
-from overlay.policy.decide import POLICIES
+from overlay.policy.decide import POLICIES, WITHOUT_DELAYS
 from overlay.setup import load_setup
 from overlay.twin.bench.samples import Result, Slo, measure
 from overlay.twin.bench.standings import Standings, standings
@@ -38,12 +38,15 @@ class Comparison(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-def contenders(paths: Sequence[Path], policies: Sequence[str]) -> list[Contender]:
+def contenders(paths: Sequence[Path], policies: Sequence[str], *, delays: bool = False) -> list[Contender]:
     names_differ = len({path.stem for path in paths}) == len(paths)
     found = []
     for path in paths:
         world, label = load_world(load_setup(path, credentials=False)), path.stem if names_differ else str(path)
-        for name in policies or (POLICIES if len(paths) == 1 else [world.setup.policy.name]):
+        every = POLICIES if delays or world.setup.config.jobs.max_delays_s else WITHOUT_DELAYS
+        for name in policies or (
+            dict.fromkeys([*every, world.setup.policy.name]) if len(paths) == 1 else [world.setup.policy.name]
+        ):
             policy = settings_for(name, world.setup.policy)
             found.append(Contender(name if len(paths) == 1 else f"{label}: {name}", world, policy))
     return found

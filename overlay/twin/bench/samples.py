@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from overlay.twin.figures import figures, waits
+from overlay.twin.figures import allowed_s, figures, waits
 from overlay.twin.records import Attempt, DroneRecord, Run
 
 
@@ -48,7 +48,7 @@ def measure(
     done, waited = waits(run)
     met, core_s_waited = np.zeros(len(jobs), dtype=bool), np.zeros(len(jobs))
     met[done] = waited <= slo.limit_s
-    core_s_waited[done] = np.maximum(waited - max_delay_s, 0) * [jobs[index].cores for index in done]
+    core_s_waited[done] = np.maximum(waited - allowed_s(run, max_delay_s)[done], 0) * [jobs[index].cores for index in done]
     samples = []
     for number, stretch in enumerate(_stretches(run, cuts_s)):
         spent, own = figures(stretch, carbon_price=carbon_price), block == number

@@ -67,8 +67,9 @@ def summarise(run: Run, figures: Figures, label: str) -> Summary:
             busy_s += bins.so_far(attempts)
             money += core_seconds * shape.price / 3600
             if watts := shape.watts:
-                idle, extra = bins.so_far(drones, site.carbon), bins.so_far(attempts, site.carbon)
-                carbon_kg += site.config.pue * (watts.idle * idle + (watts.busy - watts.idle) * extra) / 3.6e9
+                for total, signal, unit in ((carbon_kg, site.carbon, 3.6e9), (money, site.electricity, 3.6e6)):
+                    idle, extra = bins.so_far(drones, signal), bins.so_far(attempts, signal)
+                    total += site.config.pue * (watts.idle * idle + (watts.busy - watts.idle) * extra) / unit
         sites[name] = SiteSeries(held=bins.means(held_s), busy=bins.means(busy_s), money=money, carbon_kg=carbon_kg)
 
     _, waited = waits(run)
