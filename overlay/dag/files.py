@@ -1,5 +1,6 @@
 """Opening only what a job's owner could read, and only if that cannot block."""
 
+import io
 import os
 import pwd
 import stat
@@ -36,8 +37,9 @@ class Files:
             with os.fdopen(os.open(handle, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 # The size keeps out a file that grows, and those of /proc, which claim to be empty.
                 data = file.read(status.st_size) or b""
-        self.tally.count("lines", data.count(b"\n"))
-        return data.decode("utf-8-sig", "replace")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+        self.tally.count("lines", text.count("\n"))
+        return text
 
     def offers(self, path: str) -> bool:
         with suppress(Closed), self._located(path) as handle:

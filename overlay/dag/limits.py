@@ -9,6 +9,7 @@ MOST_MACRO_CHARACTERS = 100_000  # for one node
 MOST = {
     "bytes": 64 * 2**20,
     "files": 250_000,
+    "DAG files": 20_000,
     "lines": 2_000_000,
     "nodes": 250_000,
     "edges": 2_000_000,

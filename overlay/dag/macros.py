@@ -6,11 +6,12 @@ from itertools import takewhile
 
 from overlay.dag.limits import MOST_MACRO_CHARACTERS, MOST_MACRO_DEPTH, Tally, Unreadable
 from overlay.dag.syntax import Variable, macro_name
+from overlay.predict.submission import LONGEST_TEXT
 
 # For a value that only condor_submit can tell. Like a function such as $ENV(), it leaves a `$` in the result.
 UNKNOWN = "$?"
-# The work of one macro or quote, in characters.
-STEP = 50
+# In characters that are copied, the work of one macro or quote, and of one character that goes into a digest.
+STEP, DIGEST_STEP = 50, 4
 _ASSIGNMENT = re.compile(r"(\+?[\w.]++)\s*+(@?)=\s*+(.*)")
 _ITEMS = re.compile(r"\s(?:in|from|matching)\b", re.IGNORECASE)
 _REFERENCE = re.compile(r"(?<!\$)\$\(([\w.^]++)(?::([^()]*+))?\)")
@@ -65,28 +66,32 @@ class Settings:
     def __init__(self, macros: Macros, variables: Mapping[str, Variable], given: Macros, tally: Tally) -> None:
         self._macros, self._variables, self._given, self._tally = macros, variables, given, tally
         self._left = MOST_MACRO_CHARACTERS
+        self.asked: set[str] = set()  # the names on which its answers have depended
 
     def get(self, *names: str) -> str:
         """The first of these that has a value."""
+        self.asked.update(names)
         for name in names:
-            is_set = name in self._macros or name in self._variables or name in self._given
-            if is_set and (value := self._expanded(self._written(name))):
-                return value
+            if name in self._macros or name in self._variables or name in self._given:
+                value = self._written(name)
+                if value := value.strip() if len(value) < STEP and "$" not in value else self._expanded(value):
+                    return value
         return ""
 
     def _written(self, name: str) -> str:
+        self.asked.add(plain := name.partition("^")[0])
         variable = self._variables.get(name)
         if name in self._macros and not (variable and variable.appended):
             return self._macros[name]
-        if variable := variable or self._variables.get(name.partition("^")[0]):
+        if variable := variable or self._variables.get(plain):
             return variable.value
-        return self._given.get(name) or _AT_FIRST.get(name, "")
+        return self._given.get(plain) or _AT_FIRST.get(plain, "")
 
     def _expanded(self, text: str) -> str:
         for _ in range(MOST_MACRO_DEPTH):
             self._spend(len(text))
             if "$(" not in text or (expanded := _REFERENCE.subn(self._replacement, text))[1] == 0:
-                self._spend(STEP * text.count("'"))
+                self._spend(STEP * text.count("'") + DIGEST_STEP * min(len(text), LONGEST_TEXT))
                 return text.replace("\0", "$").strip()
             text = expanded[0]
         raise Unreadable("macros nest too deep")

@@ -52,6 +52,7 @@ class Scope:
         """Like DAGMan, take a file's nodes first, so that other commands may come before them."""
         if depth > MOST_DEPTH:
             raise PastLimit(f"DAG files name each other in a cycle, or nest more than {MOST_DEPTH} deep")
+        self._tally.count("DAG files")
         path = join(directory, path)
         text = self._dagman.files.read(path)
         if self._dagman.use_dag_dir:

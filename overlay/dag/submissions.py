@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from overlay.dag.files import Files, join
 from overlay.dag.limits import Unreadable
@@ -22,14 +23,31 @@ _SIZE = re.compile(r"([0-9]*\.?[0-9]+)([kmgt])b?")
 _SLASHES = re.compile("//+")
 
 
+class _Requests(NamedTuple):
+    found: Submission
+    macros: Macros
+    asked: frozenset[str]
+    variables: Mapping[str, Variable]
+
+    def holds_for(self, variables: Mapping[str, Variable]) -> bool:
+        return all(
+            self.variables.get(name) == variables.get(name)
+            for these in (variables, self.variables)
+            for name in these
+            if name in self.asked
+        )
+
+
 class Submitter:
     """It has `Files` of its own, so that a workflow whose submit files pass a limit keeps its graph."""
 
     def __init__(self, owner: str, group: str, user: str) -> None:
         self._owner, self._files = owner, Files(owner)
-        self._inherited = {"accounting_group": group, "accounting_group_user": user}
+        inherited = {"accounting_group": group, "accounting_group_user": user}
+        self._inherited = {name: value for name, value in inherited.items() if value}
         self._directories: dict[str, str] = {}
         self._macros: dict[str | int, Macros | None] = {}
+        self._last: _Requests | None = None  # most nodes ask for the same as the one before
         self._alike: dict[Submission, Submission] = {}
 
     def submission(
@@ -47,8 +65,13 @@ class Submitter:
                 given["submit_file"] = source
             else:  # DAGMan lets all that it sets override an inline description
                 values = given | {key: variable.value for key, variable in variables.items()}
-                variables = {key: Variable(value, True) for key, value in values.items() if value or key in variables}
-            found = self._described(Settings(macros, variables, given, self._files.tally), directory)
+                variables = {key: Variable(value, True) for key, value in values.items()}
+            settings = Settings(macros, variables, given, self._files.tally)
+            last = self._last
+            if not (last and last.macros is macros and last.holds_for(variables)):
+                last = _Requests(_requests(settings), macros, frozenset(settings.asked), variables)
+                self._last = last if last.asked.isdisjoint(("job", "node_name", "submit_file")) else None
+            found = self._described(settings, last.found, directory)
         except Unreadable:
             return None
         return self._alike.setdefault(found, found)
@@ -63,32 +86,42 @@ class Submitter:
                 self._macros[key] = macros_in(source)
         return self._macros[key]
 
-    def _described(self, settings: Settings, directory: str) -> Submission:
-        def known(*names: str) -> str:
-            if "$" in (value := settings.get(*names)):
-                raise Unreadable("only condor_submit can tell a request")
-            return value
-
+    def _described(self, settings: Settings, requests: Submission, directory: str) -> Submission:
         if not (executable := settings.get("executable")) and not settings.get("docker_image", "container_image"):
             raise Unreadable("a submit description has no executable")
         if executable and not _is_false(settings.get("transfer_executable")):
             executable = _SLASHES.sub("/", join(directory, executable))
-        group = known("my.acctgroup", "accounting_group").strip('"')
-        if not group and (nice := settings.get("nice_user")) and not _is_false(nice):
-            group = "nice-user"
-        # Like the pool's reader, take a user's name with a dot in it for a group and a user.
-        group = group or known("my.accountinggroup", "accounting_group_user").strip('"').rpartition(".")[0]
-        limits_s = known("my.maxruntime"), known("my.allowedexecuteduration", "allowed_execute_duration")
         return describe(
-            owner=known("my.acctgroupuser", "accounting_group_user").strip('"') or self._owner,
-            group=group,
+            owner=requests.owner or self._owner,
+            group=requests.group,
             executable=executable,
             arguments=arguments_in_ad(settings.get("arguments", "args")),
-            cores=max(1, _amount(known("my.requestcpus", "request_cpus", "requestcpus"))),
-            memory_mb=_amount(known("my.requestmemory", "request_memory", "requestmemory"), sized=True),
-            gpus=_amount(known("my.requestgpus", "request_gpus", "requestgpus")),
-            declared_s=min(filter(None, map(_amount, limits_s)), default=None),
+            cores=requests.cores,
+            memory_mb=requests.memory_mb,
+            gpus=requests.gpus,
+            declared_s=requests.declared_s,
         )
+
+
+def _requests(settings: Settings) -> Submission:
+    def known(*names: str) -> str:
+        if "$" in (value := settings.get(*names)):
+            raise Unreadable("only condor_submit can tell a request")
+        return value
+
+    group = known("my.acctgroup", "accounting_group").strip('"')
+    if not group and (nice := settings.get("nice_user")) and not _is_false(nice):
+        group = "nice-user"
+    limits_s = known("my.maxruntime"), known("my.allowedexecuteduration", "allowed_execute_duration")
+    return Submission(
+        owner=known("my.acctgroupuser", "accounting_group_user").strip('"'),
+        # Like the pool's reader, take a user's name with a dot in it for a group and a user.
+        group=group or known("my.accountinggroup", "accounting_group_user").strip('"').rpartition(".")[0],
+        cores=max(1, _amount(known("my.requestcpus", "request_cpus", "requestcpus"))),
+        memory_mb=_amount(known("my.requestmemory", "request_memory", "requestmemory"), sized=True),
+        gpus=_amount(known("my.requestgpus", "request_gpus", "requestgpus")),
+        declared_s=min(filter(None, map(_amount, limits_s)), default=None),
+    )
 
 
 def _is_false(value: str) -> bool:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from overlay.dag.limits import Unreadable
 
@@ -18,7 +19,7 @@ _QUOTED = re.compile(r"'((?:[^']++|'')*+)'")
 _SPECIAL = re.compile(r"[\s']+")
 
 
-class Command(NamedTuple):
+class Command(Struct, frozen=True, gc=False):
     line: int
     keyword: str  # in upper case
     rest: str
@@ -34,7 +35,7 @@ class Command(NamedTuple):
         return words
 
 
-class Variable(NamedTuple):
+class Variable(Struct, frozen=True, gc=False):
     value: str
     appended: bool  # it overrides the submit description
 
@@ -73,7 +74,8 @@ def variables(command: Command) -> tuple[str, dict[str, Variable]]:
     at, appended = (place.end(), place[1].upper() == "APPEND") if place else (0, False)
     found = {}
     while match := _VARIABLE.match(text, at):
-        found[macro_name(match[1])] = Variable(_ESCAPE.sub(itemgetter(1), match[2]), appended)
+        value = _ESCAPE.sub(itemgetter(1), match[2]) if "\\" in match[2] else match[2]
+        found[macro_name(match[1])] = Variable(value, appended)
         at = match.end()
     if not found or at < len(text):
         raise command.fault('has a variable that is not written as name="value"')
@@ -116,6 +118,6 @@ def _with_block(command: Command, remaining: Iterator[tuple[int, str]]) -> Comma
     block: list[str] = []
     for _number, line in remaining:
         if line.startswith(closing):
-            return command._replace(rest=f"{name} {{ {options} {line.removeprefix(closing)}", block=block)
+            return Command(command.line, command.keyword, f"{name} {{ {options} {line.removeprefix(closing)}", block)
         block.append(line)
     raise command.fault("opens a submit description that is never closed")

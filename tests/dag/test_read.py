@@ -25,6 +25,7 @@ def jobs(letter, count):
     "text",
     [
         "\ufeff" + DIAMOND.replace("\n", "\r\n"),
+        DIAMOND.replace("\n", "\r"),
         DIAMOND.replace(" ", " \t ").replace("\n", " \n\n  # JOB Z \\\n  ").rstrip(),
         DIAMOND.replace("JOB", "Node").replace("PARENT", "parent").replace("CHILD", "Child"),
         DIAMOND.replace(" CHILD", " \\\n# Z \\\n   CHILD").rstrip() + " \\",

@@ -69,7 +69,7 @@ def test_what_cannot_be_known_gives_no_submission(tmp_path, text):
 
 def test_past_the_limit_on_macros_the_graph_stays(tmp_path, monkeypatch):
     monkeypatch.setitem(limits.MOST, "characters from macros", 100)
-    graph = read(tmp_path, "".join(f"JOB n{n} x.sub\n" for n in range(50)))
+    graph = read(tmp_path, "".join(f"JOB n{n} x.sub\n" for n in range(50)), {"x.sub": "executable = $(JOB)"})
     assert len(graph) == 50 and graph[0].submission and not graph[-1].submission
 
 
@@ -85,3 +85,9 @@ def test_a_submit_file_is_read_once(tmp_path, monkeypatch):
 def test_quoted_arguments_come_back_as_they_were(words):
     written = " ".join("'" + word.replace("'", "''").replace('"', '""') + "'" for word in words)
     assert split_arguments(arguments_in_ad(f'"{written}"')) == words
+
+
+def test_nodes_that_share_a_file_have_their_own_requests(tmp_path):
+    dag = "".join(f"JOB {n} x.sub\n" for n in range(1, 6)) + 'VARS 2 n="7"\nVARS 3 request_gpus="1"\nVARS 4 n="$(JOB)"'
+    graph = read(tmp_path, f'{dag}\nVARS 5 n="$(JOB)"', {"x.sub": "executable = /a\nrequest_cpus = $(n:1)"})
+    assert [(node.submission.cores, node.submission.gpus) for node in graph] == [(1, 0), (7, 0), (1, 1), (4, 0), (5, 0)]
