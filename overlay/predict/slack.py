@@ -76,9 +76,10 @@ def _times(node: Node, known: Mapping[Submission, _Times], default_s: float) -> 
     if node.done:
         return _Times(0, 0, 0)
     declared_s = node.submission.declared_s if node.submission else None
-    if node.submission and (times := known.get(node.submission)):
-        return times
-    return _Times(0, declared_s or default_s, declared_s or default_s)
+    times = known.get(node.submission) if node.submission else None
+    times = times or _Times(0, declared_s or default_s, declared_s or default_s)
+    # Its owner expects that it may fail, so there is time for a second try.
+    return times._replace(bound_s=2 * times.bound_s) if node.retries else times
 
 
 def _longest_path(graph: Graph, ends: Sequence[float]) -> set[int]:

@@ -178,7 +178,8 @@ def test_drones_are_launched_ahead_of_a_wide_stage_by_their_time_to_come():
 def test_a_snapshot_with_a_timetable_replays_and_a_crooked_curve_is_refused():
     first = priced([patient()], [grid(900, 50)])
     snapshot = later(first, decide(first), 1)
-    assert decide(checked(saved := msgspec.json.decode(msgspec.json.encode(snapshot)))) == decide(snapshot)
+    saved = msgspec.json.decode(msgspec.json.encode(snapshot))
+    assert decide(checked(saved)) == decide(snapshot)
     saved["sites"][0]["carbon_ahead"]["values"].pop()
     with pytest.raises(ValueError, match="rising times"):
         checked(saved)

@@ -28,6 +28,11 @@ def test_predictions_go_before_declared_times_and_a_done_node_takes_none():
     assert [(s.critical, s.tail_s) for s in found] == [(False, 10), (True, 30), (False, 0), (False, 20)]
 
 
+def test_a_node_that_may_be_retried_has_time_for_a_second_try():
+    (found,) = standings((node(100, retries=3),), {}, 1)
+    assert (found.tail_s, found.tail_bound_s) == (100, 200)
+
+
 def test_only_one_node_of_a_wide_stage_is_critical():
     found = standings((node(1), *[node(50, 0)] * 20, node(1, *range(1, 21))), {}, 1)
     assert [n for n, s in enumerate(found) if s.critical] == [0, 1, 21]

@@ -48,7 +48,8 @@ def measure(
     done, waited = waits(run)
     met, core_s_waited = np.zeros(len(jobs), dtype=bool), np.zeros(len(jobs))
     met[done] = waited <= slo.limit_s
-    core_s_waited[done] = np.maximum(waited - allowed_s(run, max_delay_s)[done], 0) * [jobs[index].cores for index in done]
+    beyond_s = np.maximum(waited - allowed_s(run, max_delay_s)[done], 0)
+    core_s_waited[done] = beyond_s * [jobs[index].cores for index in done]
     samples = []
     for number, stretch in enumerate(_stretches(run, cuts_s)):
         spent, own = figures(stretch, carbon_price=carbon_price), block == number
