@@ -31,12 +31,12 @@ def evaluate(trace: Path, trace_format: str | None, out: Path | None, as_json: b
     if out:
         if out.exists() and out.samefile(trace):
             raise BadInput(f"{out}: this is the trace itself. Name another file with --out.")
-        _write(out, "", "a")  # to fail before a long run, not after it
+        write_out(out, "", "a")  # to fail before a long run, not after it
     with progress_bar("Predicting: jobs", len(log.jobs)) as update:
         predictions = evaluation.predict(log.jobs, update)
     if out:
         evaluation.write(text := io.StringIO(), log.jobs, predictions)
-        _write(out, text.getvalue(), "w")
+        write_out(out, text.getvalue(), "w")
     scores = evaluation.score(log.jobs, predictions)
     if as_json:
         print_json({**msgspec.to_builtins(scores), "left_out": log.left_out, "notes": log.notes})
@@ -60,7 +60,7 @@ def evaluate(trace: Path, trace_format: str | None, out: Path | None, as_json: b
         click.echo(note, err=True)
 
 
-def _write(path: Path, text: str, mode: str) -> None:
+def write_out(path: Path, text: str, mode: str) -> None:
     try:
         with path.open(mode, encoding="utf-8", newline="") as file:
             file.write(text)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from overlay.cli.bench import bench, compare
+from overlay.cli.forecast import forecast
 from overlay.cli.model import model
 from overlay.cli.options import config_option, json_option
 from overlay.cli.simulate import simulate
@@ -34,7 +35,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
 
 
-for command in (simulate, bench, compare, model):
+for command in (simulate, bench, compare, model, forecast):
     main.add_command(command)
 
 
