@@ -8,8 +8,9 @@ from msgspec import Struct
 from overlay.config.design import Design, designs
 from overlay.config.load import load, state_file
 from overlay.config.reader import Keys, Source, suggest
-from overlay.config.schema import Config, PolicyConfig, SiteConfig
-from overlay.config.token import read_tokens
+from overlay.config.schema import Config, PolicyConfig, Signal, SiteConfig
+from overlay.config.signals import signals_of
+from overlay.config.token import read_key, read_tokens
 from overlay.model.runtime import default_runtime
 from overlay.model.site import Budget, Limits, Shape, Site, shape_key
 from overlay.model.snapshot import PolicySettings
@@ -91,7 +92,9 @@ def load_setup(path: Path, *, credentials: bool = True) -> Setup:
     setup = Setup(config, source, state_file(config, source), designs(config))
     for keys, message in _policy_problems(config.policy):
         source.complain(("policy", *keys), message)
-    for keys, message in (*_token_problems(config), *_site_problems(setup)) if credentials else ():
+    for keys, message in (
+        (*_token_problems(config), *_key_problems(config), *_site_problems(setup)) if credentials else ()
+    ):
         source.complain(keys, message)
     source.raise_problems()
     return setup
@@ -118,6 +121,16 @@ def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:
                 read_tokens(path)
         except ValueError as error:
             yield (*keys, "token_file"), str(error)
+
+
+def _key_problems(config: Config) -> Iterator[tuple[Keys, str]]:
+    for name, site in config.sites.items():
+        for kind, given in signals_of(site).items():
+            try:
+                if isinstance(given, Signal) and given.key_file:
+                    read_key(given.key_file)
+            except ValueError as error:
+                yield ("sites", name, kind, "key_file"), str(error)
 
 
 def _site_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import click
 
 from overlay.cli.model_printing import print_runs
+from overlay.cli.signal_printing import print_signals
 from overlay.cli.tables import print_json, print_table
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
-from overlay.daemon.rehearsal import tokenless_shapes
+from overlay.daemon.rehearsal import signal_remarks, tokenless_shapes
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan, Route
@@ -26,6 +27,8 @@ def print_check(setup: Setup, rights: Sequence[Right], as_json: bool) -> None:
         click.echo(
             f"Without drone.token_file, drones of {', '.join(shapes)} cannot prove themselves to the pool.", err=True
         )
+    for remark in signal_remarks(setup):
+        click.echo(remark, err=True)
     if as_json:
         print_json({"sites": list(setup.config.sites), "shapes": list(setup.designs), "checks": rights})
         return
@@ -53,6 +56,7 @@ def print_status(status: Status) -> None:
         ),
     )
     click.echo()
+    print_signals(status)
     if status.drones:
         print_table(("DRONE", "STATE", "AGE", "ID AT SITE", "NOTE"), map(_drone_row, status.drones))
     else:

@@ -179,8 +179,13 @@ class _Reader:
         try:
             return self._convert(node, kind, keys)
         except ValueError as error:
-            is_long = isinstance(node, ScalarNode) and len(node.value) > MOST_SHOWN
-            self.source.complain(keys, str(error).replace(node.value, "...") if is_long else str(error))
+            message = str(error)
+            if isinstance(node, ScalarNode) and len(node.value) > MOST_SHOWN:
+                message = message.replace(node.value, "...")
+            # A feed's key looks like any word, and may have been pasted in place of its file's name.
+            if keys[-1:] == ("key_file",) and not {"ssh", "jump"} & set(keys[-2:]):
+                message = message.replace(f"read {node.value}:", "read it:")
+            self.source.complain(keys, message)
             return None
 
     def _convert(self, node: Node, kind: Any, keys: Keys) -> Any:

@@ -63,6 +63,12 @@ def signals_of(site: SiteConfig) -> dict[Kind, Signal | float]:
     return {kind: given for kind in KINDS if (given := getattr(site, kind)) is not None}
 
 
+def sources(config: Config) -> list[tuple[Kind, Signal]]:
+    """The files and feeds of all sites, each once."""
+    given = (pair for site in config.sites.values() for pair in signals_of(site).items())
+    return list(dict.fromkeys((kind, signal) for kind, signal in given if isinstance(signal, Signal)))
+
+
 def scale(kind: Kind, signal: Signal) -> float:
     """From the source's numbers to g/kWh, a price per kWh, or W."""
     unit = (SERVICES[signal.feed].units[kind] if signal.feed else None) or signal.unit or "g/kWh"

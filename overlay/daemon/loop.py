@@ -20,6 +20,7 @@ from overlay.daemon.learner import Learner
 from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
+from overlay.daemon.signals import Signals
 from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
 from overlay.model.plan import Plan
@@ -29,6 +30,8 @@ from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import Steer
 from overlay.setup import Setup, load_setup
+from overlay.signals.cache import Cache
+from overlay.signals.polling import Pollers
 from overlay.store.lock import sole_daemon
 from overlay.store.store import Store, StoreError
 
@@ -59,7 +62,7 @@ class Daemon:
         self._fleet = fleet
         self._record_to = record_to
         self._pool = Pool(setup.config.pool)
-        self._observer = Observer(fleet)
+        self._observer = Observer(fleet, signals=Signals(Pollers(Cache(setup.state_file))))
         self._learner = Learner(setup, fleet, self._warn)
         self._runners: dict[str, tuple[SiteRunner, asyncio.Task[None]]] = {}
         self._tasks = asyncio.TaskGroup()
@@ -87,6 +90,7 @@ class Daemon:
                     await self._turn()
         finally:
             systemd.notify("STOPPING=1")
+            await self._observer.signals.close()
             await self._pool.close()
             await self._fleet.flush()
             log.info("stopped, leaving %s", counted(len(self._fleet.live()), "drone"))
@@ -120,7 +124,8 @@ class Daemon:
         odd = self._observer.view.unreadable
         unread = f"{counted(len(odd), 'waiting job')} cannot be read, and no drone is started for such a job"
         self._warn("jobs", f"{unread}. See `overlay explain {min(odd)}`" if odd else None)
-        self._warn("carbon", self._observer.carbon.trouble(self._setup.config, snapshot.now))
+        for topic, trouble in self._observer.signals.troubles(self._setup.config, snapshot.now).items():
+            self._warn(topic, trouble)
         self._forget_drained_sites()
         await self._fleet.flush()
         await self._steer(plan)
@@ -233,6 +238,6 @@ class Daemon:
 
 
 def _without_drone_settings(site: SiteConfig) -> SiteConfig:
-    """Back ends get those with each launch. Set-up lines may hold secrets, which stay out of the state."""
+    """Back ends get those with each launch. Set-up lines and feeds may hold secrets, which stay out of the state."""
     shapes = {name: replace(shape, drone=DroneConfig()) for name, shape in site.shapes.items()}
-    return replace(site, drone=DroneConfig(), shapes=shapes)
+    return replace(site, drone=DroneConfig(), shapes=shapes, carbon=None, electricity=None, power=None)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from overlay.config.budget import current_budget
 from overlay.config.design import Design
 from overlay.config.schema import Signal
-from overlay.daemon.carbon import Carbon
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.predictions import Forecast
 from overlay.daemon.refusals import Refusals
+from overlay.daemon.signals import Signals
 from overlay.daemon.workflows import Sorted, Workflows
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import JobRun
@@ -39,11 +39,11 @@ DEFERRING = frozenset({"overlay", "spade", "quota"})
 
 
 class Observer:
-    def __init__(self, fleet: Fleet, *, once: bool = False) -> None:
+    def __init__(self, fleet: Fleet, *, once: bool = False, signals: Signals | None = None) -> None:
         self._fleet, self._once = fleet, once
         self.view = PoolView(stale="it has not been read yet")
         self.dead: tuple[str, ...] = ()  # still in the collector, although their sites have listed them as ended
-        self.carbon = Carbon()
+        self.signals = signals or Signals()
         self.refusals = Refusals()
         self.workflows = Workflows()
         self.sorted = Sorted()  # as in the last snapshot
@@ -61,7 +61,7 @@ class Observer:
 
     async def _read_pool(self, setup: Setup, pool: Pool) -> None:
         facts = sorted({name for design in setup.designs.values() for name in design.detected})
-        await self.carbon.refresh(setup.config)
+        await self.signals.refresh(setup)
         cut_short: tuple[JobRun, ...] = ()
         for _ in range(2):
             offers = self._offers(setup, time.time())
@@ -100,7 +100,9 @@ class Observer:
             now=now,
             seed=int(now),
             policy=setup.policy,
-            sites=tuple(self._as_expected(site, setup, forecast, now) for site in sites),
+            sites=self.signals.marked(
+                tuple(self._as_expected(site, forecast, now) for site in sites), setup.config, now
+            ),
             drones=tuple(self._as_seen(drone, forecast) for drone in self._fleet.live()),
             jobs=tuple(self._health.without_shunned(job, digests, now) for job in self.sorted.jobs),
             foreign=self.view.foreign,
@@ -137,10 +139,10 @@ class Observer:
         shape = offer(design, self._health.corrections(design.digest, now)).shape
         return self._health.marked(shape, design.digest, now)
 
-    def _as_expected(self, site: Site, setup: Setup, forecast: Forecast, now: float) -> Site:
+    def _as_expected(self, site: Site, forecast: Forecast, now: float) -> Site:
         timed = (self._fleet.notes.start_times.marked(shape, now) for shape in site.shapes)
         shapes = tuple(paced(shape, forecast.speeds) for shape in timed)
-        return replace(site, shapes=shapes, carbon=self.carbon.at(setup.config.sites[site.name].carbon, now))
+        return replace(site, shapes=shapes)
 
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
         for drone in self._fleet.live():

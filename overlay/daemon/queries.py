@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
+from overlay.config.signals import Kind
 from overlay.daemon.deferred import Deferred, allowance, put_off
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
+from overlay.daemon.signals import Signals
 from overlay.daemon.workflows import Sorted
 from overlay.model.drone import Drone, State
 from overlay.model.history import JobRun, Submission
@@ -24,9 +26,11 @@ from overlay.policy.allowance import Allowance
 from overlay.policy.bill import Bill
 from overlay.policy.decide import decide, predicts
 from overlay.policy.overlay import bills
+from overlay.policy.power import drawn_w
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import JobReport, PoolView
 from overlay.setup import Setup
+from overlay.signals.track import Reading
 from overlay.store.lock import daemon_runs
 from overlay.store.model_file import ModelFile
 from overlay.store.runs import Runs
@@ -44,6 +48,8 @@ class SiteStatus(Struct, kw_only=True):
     budget: Budget | None
     committed: float
     warnings: list[str]
+    signals: dict[Kind, Reading]
+    most_draw_w: float  # of its drones, with every core busy
 
 
 class Status(Struct, kw_only=True):
@@ -72,17 +78,22 @@ async def status(setup: Setup) -> Status:
         sites = {site.name: site for site in await Observer(fleet).sites(setup)}
     removed = {drone.site: Site(name=drone.site, shapes=()) for drone in fleet.live() if drone.site not in sites}
     running = daemon_runs(setup.state_file)
+    await (signals := Signals()).refresh(setup, forecast=False)
+    readings, troubles = signals.readings(setup.config, now), filter(None, signals.troubles(setup.config, now).values())
     return Status(
         name=setup.config.name,
         daemon_running=running,
-        warnings=fleet.notes.warnings if running else [],
-        sites={name: _site_status(setup, fleet, site, now) for name, site in (sites | removed).items()},
+        warnings=list(dict.fromkeys([*(fleet.notes.warnings if running else []), *troubles])),
+        sites={
+            name: _site_status(setup, fleet, site, readings.get(name, {}), now)
+            for name, site in (sites | removed).items()
+        },
         drones=fleet.live(),
         deferred=fleet.notes.deferred if running else Deferred(),
     )
 
 
-def _site_status(setup: Setup, fleet: Fleet, site: Site, now: float) -> SiteStatus:
+def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Reading], now: float) -> SiteStatus:
     error = known.error if (known := fleet.notes.sites.get(site.name)) else None
     warnings = [error] if error else []
     for shape in site.shapes:
@@ -100,6 +111,8 @@ def _site_status(setup: Setup, fleet: Fleet, site: Site, now: float) -> SiteStat
         budget=site.budget,
         committed=held.committed,
         warnings=warnings,
+        signals=signals,
+        most_draw_w=sum(drawn_w(site, drone, drone.held_cores) for drone in fleet.live(site.name) if site.shapes),
     )
 
 
@@ -200,7 +213,7 @@ async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Flee
             await observer.look(setup, pool)
             if observer.view.stale:
                 raise PoolError(f"{observer.view.stale}. Run `overlay check --connect`")
-            if trouble := observer.carbon.trouble(setup.config, time.time()):
+            for trouble in filter(None, observer.signals.troubles(setup.config, time.time()).values()):
                 log.warning("%s", trouble)
             taken = await observer.snapshot(setup, _forecast(setup, fleet, observer.view, observer.workflows.wanted))
             yield taken, pool, store, fleet, observer.sorted

@@ -1,13 +1,18 @@
-"""Trying the pool and every site for real, launching nothing."""
+"""Trying the pool, every site and every signal for real, launching nothing."""
 
 import asyncio
+import time
 
 from msgspec.structs import replace
 
-from overlay.config.schema import PoolConfig
+from overlay.config.schema import PoolConfig, Signal
+from overlay.config.signals import signal_notes, signals_of, sources, stale_s
+from overlay.model.wording import moment
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import Right
 from overlay.setup import Setup
+from overlay.signals.cache import Cache
+from overlay.signals.track import Track, source_of
 from overlay.sites.backend import SiteError
 from overlay.sites.registry import open_backend
 
@@ -19,12 +24,40 @@ async def rehearse(setup: Setup) -> list[Right]:
         _pool(pool, as_drone=False),
         *(_pool(replace(pool, token_file=token), as_drone=True) for token in drone_tokens),
         *(_site(setup, name) for name in setup.config.sites),
+        _signals(setup),
     )
     return [right for rights in found for right in rights]
 
 
 def tokenless_shapes(setup: Setup) -> list[str]:
     return [key for key, design in setup.designs.items() if design.token_file is None]
+
+
+def signal_remarks(setup: Setup) -> list[str]:
+    """What the daemon would put up with, and the admin should know. No feed is called."""
+    remarks = list(signal_notes(setup.config))
+    for name, site in setup.config.sites.items():
+        for kind, given in signals_of(site).items():
+            if isinstance(given, Signal) and given.file:
+                (track := Track(kind, given)).read(Cache(setup.state_file))
+                if warning := track.reading(time.time()).warning:
+                    remarks.append(f"sites.{name}.{kind}: {warning}.")
+    return remarks
+
+
+async def _signals(setup: Setup) -> list[Right]:
+    from overlay.signals.polling import try_feeds  # needs aiohttp, which other commands can do without
+
+    tried = await try_feeds([source for source in sources(setup.config) if source[1].feed], Cache(setup.state_file))
+    found = []
+    for name, site in setup.config.sites.items():
+        for kind, given in signals_of(site).items():
+            if isinstance(given, Signal) and given.feed:
+                what, outcome = f"site {name}: {kind} from {source_of(given)}", tried[kind, given]
+                if isinstance(outcome, float) and time.time() - outcome > stale_s(given):
+                    outcome = f"it has had no fresh value since {moment(outcome)}"
+                found.append(Right(what, outcome) if isinstance(outcome, str) else Right(what))
+    return found
 
 
 async def _pool(config: PoolConfig, *, as_drone: bool) -> list[Right]:

@@ -1,1 +1,1 @@
-"""Quantities that change over time: carbon intensity, prices, queue waits."""
+"""Quantities that change over time: carbon intensity, prices, power caps, queue waits."""

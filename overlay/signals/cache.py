@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import tempfile
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,15 +13,10 @@ from msgspec import Struct
 from overlay.config.schema import Signal
 from overlay.config.signals import SERVICES, Kind
 from overlay.model.errors import Failure
+from overlay.signals.points import Point
 
 MOST_BYTES = 32 * 2**20
 T = TypeVar("T")
-
-
-class Point(NamedTuple):
-    start: float
-    end: float
-    value: float  # in the source's own unit
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -31,10 +27,11 @@ class Record(Struct, frozen=True, kw_only=True):
     asked_at: float = 0.0
     failures: int = 0  # in a row
     error: str | None = None
-    backfilled: bool = False
+    history_until: float = 0.0  # its history has been asked for up to here
+    history_due_at: float = 0.0  # after a failure to get that
 
     def __post_init__(self) -> None:
-        if not all(0 < p.start < p.end < 1e11 for p in self.points) or not 0 <= self.fresh_at < 1e11:
+        if not all(0 < p.start < p.end < 1e10 for p in self.points) or not 0 <= self.fresh_at < 1e10:
             raise ValueError("a time is out of range")
         if any(a.end > b.start for a, b in pairwise(self.points)):
             raise ValueError("its times are out of order")
@@ -84,10 +81,11 @@ class Cache:
     def write(self, name: str, content: object) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (partial := self.folder / f"{name}.partial").open("wb") as file:
-                file.write(msgspec.json.encode(content))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.folder / f"{name}.json")
+            with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as folder:
+                with (draft := Path(folder, "draft")).open("wb") as file:
+                    file.write(msgspec.json.encode(content))
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self.folder / f"{name}.json")
         except OSError as error:
             raise CacheError(f"{self.folder}: {error.strerror}. Check the disk and the folder's permissions") from None

@@ -1,6 +1,7 @@
 """A step function of Unix time, and the CSV files that hold one in each column."""
 
 import math
+import threading
 from bisect import bisect_right
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,8 @@ from overlay.files.table import Table
 from overlay.files.text import Text, blaming, read_text
 from overlay.model.errors import BadInput
 from overlay.model.wording import moment, one_line
+
+_TURNS: dict[Path, threading.Lock] = {}  # so that threads which read one file parse it once
 
 
 class Series:
@@ -41,6 +44,10 @@ class Series:
     def at(self, time: float) -> float:
         return self._values[bisect_right(self._times, time, 1) - 1]
 
+    def step_at(self, time: float) -> float:
+        """When the value that holds at this time began."""
+        return self._times[bisect_right(self._times, time, 1) - 1]
+
     def integral(self, starts: ArrayLike, ends: ArrayLike) -> NDArray[np.float64]:
         """Value times seconds, for each pair of a start and an end."""
         return self._area_until(ends) - self._area_until(starts)
@@ -59,7 +66,8 @@ def read_series(path: Path, column: str) -> Series:
         status = path.stat()
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}. Give the path of a file that you can read") from None
-    text, table, rows = _parsed(path, (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size))
+    with _TURNS.setdefault(path, threading.Lock()):
+        text, table, rows = _parsed(path, (status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size))
     name = column.strip().lower()
     points: dict[float, float] = {}
     with blaming(path, text):

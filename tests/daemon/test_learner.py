@@ -9,7 +9,6 @@ import yaml
 from msgspec.structs import replace
 
 from overlay.daemon import observer as observing
-from overlay.daemon.carbon import Carbon
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.historian import TRIES, Historian
 from overlay.daemon.learner import Learner
@@ -139,21 +138,6 @@ def test_a_schedd_is_asked_only_when_jobs_have_left_it():
     held = [asked(PoolView(jobs=(jobs(1),))) for _ in range(TRIES + 1)]
     assert held == [[("s", 0)], *[[("s", 1)]] * (TRIES - 1), []]
     assert len(asked(PoolView())) == 2  # a job went that was never seen to run
-
-
-async def test_an_unreadable_carbon_file_is_a_warning_and_its_last_values_hold(setup):
-    carbon, given = Carbon(), setup.config.sites["hpc"].carbon
-    for text, value, words in [
-        (None, 0, "counts as 0"),
-        (f"utc,de\n{NOW:.0f},80\n", 80, None),
-        ("junk", 80, "last read"),
-    ]:
-        if text:
-            given.file.write_text(text)
-        await carbon.refresh(setup.config)
-        trouble = carbon.trouble(setup.config, NOW)
-        assert carbon.at(given, NOW) == value
-        assert words in trouble if words else trouble is None
 
 
 async def passed_over(setup, fleet, plan_for, count=1):
