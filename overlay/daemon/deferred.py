@@ -48,11 +48,13 @@ def allowance(report: JobReport, unread: str | None) -> str:
         said.append(f"{WHO[leeway.set_by]} {' and '.join(terms)}{start}.")
         if job.own_route:
             said.append("It is not put off, as its route is its owner's or another instance's.")
+        elif not job.routable:
+            said.append("It is not put off, as its schedd does not let overlay edit jobs.")
     if standing := job.standing:
         if unread:
-            said.append(f"Its workflow is known only from the queue, as {unread}.")
+            said.append(f"Its workflow is known only from the queue: {unread}.")
         if standing.critical:
             said.append(f"It is {'taken to be ' if unread else ''}on the critical path, and is never put off.")
         elif not unread:
             said.append(f"It is off the critical path, with a slack of {span(standing.slack_s)}.")
-    return " ".join(said)
+    return "\n".join(said)

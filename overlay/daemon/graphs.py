@@ -84,7 +84,7 @@ class Graphs:
                 elif others + len(found) > MOST_NODES:
                     reading.cause = f"the workflows in the queue have more than {MOST_NODES:,} nodes"
                 else:
-                    reading.graph, reading.cause = found, "its DAG file does not list this node"
+                    reading.graph, reading.cause = found, "the file of its SUBDAG cannot be read"
 
 
 def _read(view: WorkflowView, result: Future[Graph | str]) -> None:

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from overlay.dag.read import SUBDAG_SEPARATOR
 from overlay.model.estimate import Estimate
 from overlay.model.history import Submission
@@ -28,6 +30,7 @@ class Progress:
         self._places: dict[str, int] = {}
         self._standings: list[Standing] = []
         self._ranked_at = -math.inf
+        self._throttled = False  # at any time
         self._submitted: set[int] = set()
         self._ran_at: dict[int, float] = {}  # when each was last seen to run
         self._leeways: dict[Submission, Leeway | None] = {}
@@ -51,11 +54,17 @@ class Progress:
     def place(self, node: NodeJobs) -> int | None:
         return self._places.get(_full_name(node, node.name))
 
+    def lacks(self, node: NodeJobs) -> bool:
+        """Whether the file that would list it is unread. A SUBDAG that is keeps its own name in the graph."""
+        above = (SUBDAG_SEPARATOR.join(node.within[: n + 1]) for n in range(len(node.within)))
+        return not self.graph or any(name in self._places for name in above)
+
     def follow(self, view: WorkflowView, estimates: Estimates, default_s: float) -> None:
+        self._throttled |= view.throttled
         unlisted = []
         for node in view.nodes:
             if (place := self.place(node)) is None:
-                unlisted.append(node)
+                unlisted += [node] * self.lacks(node)
                 continue
             if submission := self.graph[place].submission:
                 self._leeways[submission] = node.leeway
@@ -75,15 +84,17 @@ class Progress:
         self._path = [name for name in self._path[:-1] if name in self._considered] + self._path[-1:]
 
     def standing(self, node: NodeJobs, view: WorkflowView, estimates: Estimates, default_s: float) -> Standing:
+        half_s = (node.leeway.deadline - view.began_at) / 2 if node.leeway and node.leeway.deadline else 0
         if (place := self.place(node)) is not None:
-            return self._standings[place]
+            known = self._standings[place]
+            # Nodes that wait may be keeping the critical path out of the queue.
+            return replace(known, lead_s=0, tail_bound_s=known.tail_bound_s + half_s) if self._throttled else known
         # All that is to come may follow it in one chain, and may take half of the time up to a deadline.
         expected_s, bound_s = _times(node, estimates, default_s)
-        rest_s = view.to_come * max(bound_s, default_s)
-        if view.to_come and node.leeway and node.leeway.deadline:
-            rest_s = max(rest_s, (node.leeway.deadline - view.began_at) / 2)
+        rest_s = max(view.to_come * max(bound_s, default_s), half_s) if view.to_come else 0
         return Standing(
-            critical=_full_name(node, node.name) in self._path,
+            # One that a known file leaves out is a SERVICE or a PROVISIONER, on which all others may depend.
+            critical=not self.lacks(node) or _full_name(node, node.name) in self._path,
             tail_s=expected_s,
             tail_bound_s=bound_s + rest_s,
             stages=1 + view.to_come,

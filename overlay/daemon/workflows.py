@@ -67,7 +67,7 @@ class Workflows:
                     continue
                 standing = progress.standing(node, workflow, forecast.nodes, default_s)
                 limit = start_by(standing, workflow, node.leeway)
-                if progress.place(node) is None:
+                if progress.lacks(node):
                     made.unread[key, node.cluster] = reading.cause
                     if limit and reading.is_awaited and not last:
                         made.unjudged.append((node.job_class, node.cluster))

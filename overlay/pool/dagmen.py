@@ -14,9 +14,11 @@ from overlay.pool.submissions import requests_of
 SCHEDULER_UNIVERSE = 7
 MOST_NESTED = 32
 LONGEST_TEXT = 8192
+THROTTLES = (("DAG_JobsIdle", "DAGMan_MaxIdle"), ("DAG_NodesQueued", "DAGMan_MaxJobs"))
 PROJECTION = (
     *("ClusterId", "QDate", "Owner", "AcctGroup", "AcctGroupUser", "AccountingGroup", "Iwd", "Arguments", "Args"),
     *("DAGManJobId", "DAGNodeName", "DAG_NodesUnready", "DAG_NodesReady", "DAG_NodesPrerun", *leeway.ATTRIBUTES),
+    *(name for pair in THROTTLES for name in pair),
 )
 
 
@@ -34,6 +36,7 @@ class DagMan(NamedTuple):
     leeway: Leeway | None
     queued_at: int
     to_come: int  # nodes that it has yet to submit
+    throttled: bool
     iwd: str
     arguments: str
     owner: str
@@ -96,6 +99,7 @@ class DagMen:
             job = self._jobs[cluster]
             if view := views.get(lineage.workflow):
                 view.to_come += job.to_come
+                view.throttled |= job.throttled
             else:
                 views[lineage.workflow] = WorkflowView(
                     began_at=job.queued_at,
@@ -105,18 +109,23 @@ class DagMen:
                     group=job.group,
                     user=job.user,
                     to_come=job.to_come,
+                    throttled=job.throttled,
                     leeway=lineage.leeway or leeway.by_default(max_delays_s, job.group),
                 )
         return views
 
 
 def _dagman(ad: ClassAd) -> DagMan:
-    queued_at = ads.as_count(ads.value(ad, "QDate"))
+    def count(name: str) -> int:
+        return ads.as_count(ads.value(ad, name))
+
+    queued_at = count("QDate")
     return DagMan(
         link=link_of(ad),
         leeway=leeway.leeway_of(ad, queued_at),
         queued_at=queued_at,
-        to_come=sum(ads.as_count(ads.value(ad, f"DAG_Nodes{state}")) for state in ("Unready", "Ready", "Prerun")),
+        to_come=sum(count(f"DAG_Nodes{state}") for state in ("Unready", "Ready", "Prerun")),
+        throttled=count("DAG_NodesReady") > 0 and any(0 < count(most) <= count(has) for has, most in THROTTLES),
         iwd=ads.text(ad, "Iwd")[:LONGEST_TEXT],
         arguments=(ads.text(ad, "Arguments") or ads.text(ad, "Args"))[:LONGEST_TEXT],
         owner=ads.text(ad, "Owner"),

@@ -56,6 +56,6 @@ def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
         job_class=job_class,
         obstacles=obstacles,
         leeway=leeway,
-        not_before=ads.number(ad, "OverlayNotBefore"),
+        not_before=at if 0 < (at := ads.number(ad, "OverlayNotBefore") or 0) < 1e10 else None,
         wait_reason=one_line(ads.text(ad, "OverlayWaitReason")),
     )

@@ -12,6 +12,9 @@ from overlay.model.resources import Resources
 from overlay.model.site import Shape
 from overlay.model.snapshot import ForeignSlot
 
+# How the warning about a schedd begins, from which other commands learn of it.
+REFUSES_EDITS = "cannot edit jobs at {}"
+
 
 class Offer(Struct, frozen=True, kw_only=True):
     """What a new drone of one shape would advertise."""
@@ -78,6 +81,7 @@ class WorkflowView(Struct, kw_only=True):
     user: str  # its AcctGroupUser
     leeway: Leeway | None  # of a node that sets none
     to_come: int  # nodes that are yet to be submitted, as far as DAGMan knows
+    throttled: bool = False  # it holds back nodes that are ready, as it has too many in the queue
     nodes: list[NodeJobs] = field(default_factory=list)
 
 

@@ -11,7 +11,7 @@ from classad2 import ClassAd, ExprTree, quote
 from overlay.model.plan import Route
 from overlay.model.wording import one_line
 from overlay.pool import routing
-from overlay.pool.messages import Screening, Steer
+from overlay.pool.messages import REFUSES_EDITS, Screening, Steer
 from overlay.pool.orders import Orders, wanted_orders
 from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.routing import Change, Lease
@@ -20,7 +20,7 @@ from overlay.pool.watcher import Watcher
 # A route lasts two to three steps, and is renewed when less than one is left. A step is the longest of these.
 SHORTEST_STEP_S, STEP_CYCLES, STEP_PER_JOB_S = 60, 2, 0.003
 REFUSED_PAUSE_S = 60
-CANNOT_EDIT = "jobs get no routes, and one that a drone's end cut short may land in too short a drone again"
+CANNOT_EDIT = "jobs get no routes and are not put off, and one that was cut short may land in too short a drone again"
 CANNOT_ORDER = "drones keep no room for a job and cannot be drained: they go only when idle or out of time"
 CANNOT_WITHDRAW = "the slots of a drone that is killed outright attract jobs until their ads expire"
 WITHDRAWN_WITHIN_S = 10
@@ -69,7 +69,7 @@ class Steering:
                     routing.write(queue, self._changes(queue, request, cycle_s), deadline)
             except PermissionError as error:
                 queue.refused_at = time.monotonic()
-                cause = f"cannot edit jobs at {queue.name} ({one_line(str(error))})"
+                cause = f"{REFUSES_EDITS.format(queue.name)} ({one_line(str(error))})"
                 yield f"{cause}, so {CANNOT_EDIT}. `overlay check --connect` names the missing right"
             except htcondor2.HTCondorException:
                 queue.rescan()  # which says so if the schedd is still away, and else how far we got

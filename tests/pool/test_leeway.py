@@ -22,7 +22,9 @@ def read(attributes):
     return leeway_of(ClassAd(f"[QDate = {QUEUED_AT}; Hours = 2; {attributes}]"), QUEUED_AT)
 
 
-@pytest.mark.parametrize("written", ["7200", "7200.0", '" 7200 "', "7.2e3", "2*3600", "Hours * 3600", '"2h"', '"2:00:00"'])
+@pytest.mark.parametrize(
+    "written", ["7200", "7200.0", '" 7200 "', "7.2e3", "2*3600", "Hours * 3600", '"2h"', '"2:00:00"']
+)
 def test_a_delay_as_people_write_it(written):
     assert read(f"overlaymaxdelay = {written}").max_delay_s == 7200
 
