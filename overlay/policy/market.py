@@ -19,7 +19,7 @@ from overlay.policy.walltimes import choose_walltimes
 # However dear the only free site is, no job waits longer for a cheaper one.
 LONGEST_PATIENCE_S = 12 * 3600
 # A job that a guess gets killed has still to start its last run, and that is to be within a day of its submission.
-GUESS_WITHIN_S = 23 * 3600
+GUESS_WITHIN_S = 22 * 3600
 # A price that the admin has put on waiting is nearly kept to: it doubles only after this many times `ageing`.
 SLOW_AGEING = 20
 # A job that has lost a run has waited long enough.

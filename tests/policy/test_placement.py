@@ -118,7 +118,7 @@ def test_no_guess_can_cost_a_job_a_day():
     sites = [a_site("day", walltime_s=24 * HOUR), a_site("dear", walltime_s=72 * HOUR, price=0.05)]
     plan = decide(a_snapshot([job := declaring(40 * HOUR, 5 * HOUR, count=4)], sites))
     assert launched(plan) == ["day/node"]
-    assert plan.launches[0].walltime_s < 23 * HOUR == plan.routes[0].guess_within_s["day/node"]
+    assert plan.launches[0].walltime_s < 22 * HOUR == plan.routes[0].guess_within_s["day/node"]
     for age_s, taken in [(60, False), (2 * HOUR, True)]:
         drone = a_drone(site="day", walltime_s=24 * HOUR, age_s=age_s)
         assert bool(route_of(a_snapshot([job], sites, [drone])).drones) == taken
@@ -229,7 +229,7 @@ def test_a_prediction_does_not_keep_a_job_waiting_for_a_closed_site(job):
 def test_a_route_says_what_a_declared_time_comes_to_on_a_fast_shape():
     fast, long = a_site("fast", walltime_s=24 * HOUR, speed=1.5), a_site("long", walltime_s=48 * HOUR, price=0.05)
     route = route_of(a_snapshot([declaring(30 * HOUR, 5 * HOUR, count=100, waited_s=3 * HOUR)], [fast, long]))
-    assert route.guess_within_s["fast/node"] == 20 * HOUR
+    assert route.guess_within_s["fast/node"] == 19 * HOUR
     assert route.safe_s == {"fast/node": pytest.approx(22 * HOUR, abs=1)}
 
 
