@@ -28,7 +28,7 @@ from overlay.policy.decide import decide, predicts
 from overlay.policy.overlay import bills
 from overlay.policy.power import drawn_w
 from overlay.pool.client import Pool, PoolError
-from overlay.pool.messages import JobReport, PoolView
+from overlay.pool.messages import REFUSES_EDITS, JobReport, PoolView
 from overlay.setup import Setup
 from overlay.signals.track import Reading
 from overlay.store.lock import daemon_runs
@@ -128,16 +128,15 @@ def story(setup: Setup, drone: str) -> Story | None:
 
 async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int | None) -> list[JobExplanation]:
     async with _look(setup) as (taken, pool, store, fleet, nodes):
+        reports = [_as_planned(report, cluster, nodes, fleet) for report in await pool.inspect(schedd, cluster, proc)]
+        unroutable = {job.id for report in reports if (job := report.job_class) and not job.routable}
+        taken = replace(taken, jobs=tuple(replace(j, routable=False) if j.id in unroutable else j for j in taken.jobs))
         plan, explained = decide(taken), []
-        for report in await pool.inspect(schedd, cluster, proc):
+        for report in reports:
             shapes = {key: list(obstacles) for key, obstacles in report.obstacles.items()}
             summary = report.note
-            class_id, unread = "", None
-            if seen := report.job_class:
-                number = int(report.id.partition(".")[0])
-                class_id = nodes.parts.get(seen.id, {}).get(number, seen.id)
-                unread = nodes.unread.get((seen.workflow, number))
-                report = replace(report, job_class=next((job for job in nodes.jobs if job.id == class_id), seen))
+            class_id = report.job_class.id if report.job_class else ""
+            unread = nodes.unread.get((report.job_class.workflow, cluster)) if report.job_class else None
             route = next((route for route in plan.routes if route.job_class == class_id), None)
             if job := report.job_class:
                 for key in job.shapes:
@@ -180,6 +179,16 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                 )
             )
         return explained
+
+
+def _as_planned(report: JobReport, cluster: int, nodes: Sorted, fleet: Fleet) -> JobReport:
+    """With the class that the daemon has for it. Only the daemon tries edits, and so knows where they are refused."""
+    if (seen := report.job_class) is None:
+        return report
+    class_id = nodes.parts.get(seen.id, {}).get(cluster, seen.id)
+    job = next((job for job in nodes.jobs if job.id == class_id), seen)
+    refused = any(warning.startswith(f"{REFUSES_EDITS.format(report.schedd)} ") for warning in fleet.notes.warnings)
+    return replace(report, job_class=replace(job, routable=job.routable and not refused))
 
 
 def _on_their_way(job: JobClass, taken: Snapshot) -> str:

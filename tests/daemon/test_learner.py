@@ -148,7 +148,7 @@ async def passed_over(setup, fleet, plan_for, count=1):
     for job in waiting:
         drone = a_drone(job_class=job.id, idle_exit_s=60, started_at=now - 70, joined_at=now - 60)
         fleet.add(drone, now)
-        observer.refusals.follow(plan_for(drone), fleet.live(), now - 60)
+        observer.refusals.follow(plan_for(drone), waiting, fleet.live(), now - 60)
         fleet.report(drone.name, Listed("1", Phase.ENDED, 70, outcome=Outcome.DONE), now)
     await observer.snapshot(setup, Forecast())
     return fleet.notes.health.shunned
@@ -161,6 +161,7 @@ async def passed_over(setup, fleet, plan_for, count=1):
         ({"sites": ("hpc",)}, {"routed_only": True}, True),
         ({"sites": ("elsewhere",)}, None, False),
         ({"drones": ("another",)}, None, False),
+        ({"not_before": 4_000_000_000}, None, False),
         (None, {"routed_only": True}, False),
         (None, {"gap": Gap(began_at=0, ends_at=NOW)}, False),
     ],
@@ -173,6 +174,21 @@ async def test_our_own_refusal_is_no_sign_of_a_mismatch(setup, fleet, route, ord
         )
 
     assert bool(await passed_over(setup, fleet, plan_for)) is shunned
+
+
+@pytest.mark.parametrize(("joined_s_ago", "shunned"), [(61, False), (59, True)])
+async def test_only_a_drone_that_came_after_a_release_can_have_been_passed_over(setup, fleet, joined_s_ago, shunned):
+    observer, now = Observer(fleet), time.time()
+    job = replace(jobs(), waiting_since=now - 1000)
+    observer.view = PoolView(jobs=(job,))
+    drone = a_drone(job_class=job.id, idle_exit_s=58, started_at=now - 70, joined_at=now - joined_s_ago)
+    fleet.add(drone, now)
+    held = Route(job_class=job.id, runtime_s=60, reason="", not_before=int(now) + HOUR)
+    for plan, at in (Plan(routes=(held,)), now - 900), (Plan(), now - 60), (Plan(), now - 30):
+        observer.refusals.follow(plan, [job], fleet.live(), at)
+    fleet.report(drone.name, Listed("1", Phase.ENDED, 70, outcome=Outcome.DONE), now)
+    await observer.snapshot(setup, Forecast())
+    assert bool(fleet.notes.health.shunned) is shunned
 
 
 async def test_the_pauses_are_bounded(setup, fleet, monkeypatch):
