@@ -15,9 +15,9 @@ from overlay.twin.figures import Figures, figures
 HOUR = 3600
 # The policy, the hours that workflows allow, and the options. The first puts nothing off.
 KNOBS: list[tuple[str, float, dict[str, float]]] = [
-    *(("overlay", hours, {}) for hours in (0, 0.5, 1, 3, 12)),
-    *(("spade", 12, {"gamma": gamma}) for gamma in (0.1, 0.25, 0.5, 1)),
-    *(("quota", 12, {"least_share": share}) for share in (0.3, 0.1)),
+    *(("overlay", hours, {}) for hours in (0, 1, 3, 12)),
+    *(("spade", hours, {"gamma": gamma}) for hours, gamma in ((12, 0.1), (12, 0.5), (12, 1), (3, 0.5), (3, 1), (1, 1))),
+    ("quota", 12, {"least_share": 0.2}),
 ]
 
 
@@ -51,15 +51,17 @@ def main(config: Path, carbon_price: float, plot: Path, trace: Path) -> None:
     for (name, hours, options), f in zip(KNOBS, results, strict=True):
         saved, rise = 100 * (1 - f.carbon_kg / base.carbon_kg), 100 * (f.workflow_p95_s / base.workflow_p95_s - 1)
         fronts[name].append((saved, rise))
-        knob = ", ".join(f"{key} {value:g}" for key, value in options.items()) or f"{hours:g} h"
+        knob = ", ".join([f"{hours:g} h", *(f"{key} {value:g}" for key, value in options.items())])
         axes.annotate(knob, (saved, rise), xytext=(4, 4), textcoords="offset points", fontsize=7)
         carbon, time = f"{f.carbon_kg:.0f} | {saved:.1f}%", f"{f.workflow_p95_s / HOUR:.2f} h | {rise:.1f}%"
         print(f"| `{name}` | {knob} | {f.bill:.0f} | {carbon} | {time} | {f.late_share:.1%} | {f.delay_fairness:.2f} |")
-    for saved, rise in fronts["spade"][1:]:
-        ours = least_rise(fronts["overlay"], saved)
+    for saved in sorted(saved for saved, _ in fronts["spade"] if saved > 0):
+        ours, rise = (least_rise(fronts[name], saved) for name in ("overlay", "spade"))
         print(f"To save {saved:.1f}%, spade's time rises by {rise:.1f}%, and overlay's by {ours:.1f}%.")
     for name, points in fronts.items():
-        axes.plot(*zip(*points, strict=True), marker="o", label=name)
+        dots = axes.scatter(*zip(*points, strict=True), label=name)
+        savings = np.linspace(0, max(points)[0], 200)
+        axes.plot(savings, [least_rise(points, saved) for saved in savings], color=dots.get_facecolor()[0])
     axes.set(xlabel="Carbon saved, %", ylabel="Rise in 95th-percentile workflow time, %")
     axes.grid(alpha=0.3)
     axes.legend()

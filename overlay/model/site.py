@@ -1,5 +1,6 @@
 """A site as a policy sees it."""
 
+import math
 from functools import cache
 from typing import Annotated, Literal
 
@@ -28,7 +29,8 @@ class Shape(Struct, frozen=True, kw_only=True):
     speed: Annotated[float, Meta(gt=0)] = 1.0  # as hinted, or learnt
     untried: bool = False  # unlike others, its site has yet to show its speed
     start_s: float = 0.0  # from a request to a drone that takes jobs, as things stand
-    boot_s: float = 0.0  # the part of that which is paid for
+    start_seen: bool = True  # else no drone has started at its site yet, and `start_s` is the least that it takes
+    boot_s: float = 0.0  # the part of `start_s` which is paid for
 
     @property
     def key(self) -> str:
@@ -79,3 +81,10 @@ class Site(Struct, frozen=True, kw_only=True):
     carbon_ahead: Curve | None = None
     electricity_ahead: Curve | None = None
     power_w: Curve | None = None  # the most that its drones may draw, `pue` included
+
+    @property
+    def most_cores(self) -> float:
+        """By its limits."""
+        cores, drones = self.limits.cores, self.limits.drones
+        by_drones = math.inf if drones is None else drones * max(shape.size.cores for shape in self.shapes)
+        return min(by_drones, math.inf if cores is None else cores)

@@ -8,6 +8,7 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
 
     due_at: float  # from then on they are treated as any others, and the rest no longer applies
     aim_at: float | None = None  # a later start is avoided at any price, and until they are due a wait is free
+    since: float = 0.0  # when they began to wait, which counts for their turn once they are due
     release_at: float = 0.0  # until then they get no drone of their own
     reason: str = ""
     sites: tuple[str, ...] = ()  # where drones may then be launched for them

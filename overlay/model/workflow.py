@@ -26,6 +26,7 @@ class Standing(Struct, frozen=True, kw_only=True, gc=False):
     tail_bound_s: float = 0.0  # likewise, if each node takes its bound
     lead_s: float = 0.0  # the workflow is all but sure to take this much longer than `tail_bound_s`
     stages: int = 1  # the most nodes that follow each other from it on
+    later_core_s: float = 0.0  # the work that is expected to begin after it has
 
 
 class Stage(Struct, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Limits, power caps and budgets: the one place that says whether a site may take another drone."""
 
+import math
 from collections.abc import Iterable
 
 from overlay.model.drone import NOT_STARTED, Drone
@@ -49,11 +50,24 @@ class Allowance:
             return f"{self.cores} of its limit of {limits.cores} cores are taken"
         if limits.drones is not None and self.drones >= limits.drones:
             return f"at its limit of {counted(limits.drones, 'drone')}"
-        if self.site.power_w:
-            cap_w = min(self.site.power_w.between(self._now, self._now + shape.start_s))
-            if _over(self.watts + self._watts_of(shape), cap_w):
-                return f"its drones can draw {self.watts:.0f} W, and another would pass its cap of {cap_w:.0f} W"
+        return self.lack_of_power(shape, 0) if self.site.power_w else None
+
+    def lack_of_power(self, shape: Shape, for_s: float) -> str | None:
+        """From now until a new drone has served for so long."""
+        caps_w = self.site.power_w.between(self._now, self._now + shape.start_s + for_s) if self.site.power_w else ()
+        if caps_w and _over(self.watts + self._watts_of(shape), min(caps_w)):
+            return f"its drones can draw {self.watts:.0f} W, and another would pass its cap of {min(caps_w):.0f} W"
         return None
+
+    def is_worth_waiting_for(self, shape: Shape) -> bool:
+        """Nothing bars the shape but the site's own drones, or a cap that is known to rise."""
+        site, limits = self.site, self.site.limits
+        if site.closed or shape.paused or 0 in (limits.drones, limits.pending):
+            return False
+        if site.power_w and _over(self._watts_of(shape), max(site.power_w.between(self._now, math.inf))):
+            return False
+        fits = limits.cores is None or shape.size.cores <= limits.cores
+        return fits and bool(self.cores or not self.lack_of_budget(shape))
 
     def is_only_full(self, shape: Shape) -> bool:
         """It would take this shape if its own drones left room."""

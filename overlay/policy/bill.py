@@ -74,6 +74,7 @@ class Quote:
         # With this much left, it is no guess that the job fits.
         self.safe_s = job.runtime_s * min(1, SPEED_DOUBT / shape.speed) if job.basis == "declared" else 0.0
         self.sure_s = job.runtime_s if is_declared_truly(job, estimate) else math.inf  # and with this, no risk
+        self.room_s = mean_s if estimate is job.estimate else estimate.bound_s / shape.speed  # to set aside for it
         self.fills = False  # it may be a filler
         # On a new drone:
         self.fresh_s: float = shape.usable_s

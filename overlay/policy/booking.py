@@ -17,6 +17,8 @@ from overlay.policy.market import QUEUE_DOUBT, SHORTEST_SHARE, Market
 PART_CORES, MOST_PARTS = 16, 16
 # Room that is there is taken early only if that costs at most this many times as much in power and carbon as waiting.
 ROOM_POWER_RATIO = 1.5
+# While a site's queue or a job's run time is unknown, half of the allowance beyond the first hour is kept in hand.
+BLIND_FROM_S, MOST_BLIND_S = 3600, 6 * 3600
 
 
 class _Option(NamedTuple):
@@ -36,11 +38,15 @@ def book(market: Market, jobs: Sequence[JobClass], usual_cores: float) -> dict[s
 
 def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     now, aim_at, cores = market.now, market.bookings[job.id].aim_at or 0, job.need.cores or 1
-    quotes = [quote for quote in market.quotes_for(job).values() if market.is_in_service(quote.shape)]
+    quotes = [
+        quote
+        for quote in market.quotes_for(job).values()
+        if market.allowances[quote.shape.site].is_worth_waiting_for(quote.shape)
+    ]
     due_at = aim_at - QUEUE_DOUBT * min([quote.shape.start_s for quote in quotes if quote.fresh_s], default=math.inf)
     if due_at <= now:
-        return Booking(due_at=now, aim_at=aim_at)
-    options = _options(ledger, quotes, cores, aim_at - now)
+        return Booking(due_at=now, aim_at=aim_at, since=job.waiting_since)
+    options = _options(ledger, job, quotes, now, aim_at)
     parts: list[tuple[int, int, _Option, float]] = []  # slot, jobs, where, and at what cost
     left, size = job.count, max(PART_CORES // cores, math.ceil(job.count / MOST_PARTS))
     while left > 0:
@@ -59,6 +65,7 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     return Booking(
         due_at=due_at,
         aim_at=aim_at,
+        since=job.waiting_since,
         release_at=now + float(ledger.starts_s[slot]),
         reason=_why(first, slot),
         sites=tuple(sorted(sites)),
@@ -69,9 +76,11 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     )
 
 
-def _options(ledger: Ledger, quotes: Sequence[Quote], cores: int, left_s: float) -> list[_Option]:
+def _options(ledger: Ledger, job: JobClass, quotes: Sequence[Quote], now: float, aim_at: float) -> list[_Option]:
     """The best shape of each site that could start it in time."""
     best: dict[str, Quote] = {}
+    left_s, cores = aim_at - now, job.need.cores or 1
+    blind_s = min(MOST_BLIND_S, max(0.0, aim_at - job.waiting_since - BLIND_FROM_S) / 2)
     for quote in sorted(quotes, key=lambda quote: quote.own + quote.stake):
         if quote.fresh_s and QUEUE_DOUBT * quote.shape.start_s <= left_s:
             best.setdefault(quote.shape.site, quote)
@@ -79,10 +88,14 @@ def _options(ledger: Ledger, quotes: Sequence[Quote], cores: int, left_s: float)
     for quote in best.values():
         shape, latest_s = quote.shape, left_s - QUEUE_DOUBT * quote.shape.start_s
         if shape.usable_s < quote.safe_s:  # a wrong guess must leave time for another start
-            latest_s = max(0, min(latest_s, quote.late_s - max(quote.needs_s, SHORTEST_SHARE * shape.usable_s)))
+            latest_s = min(latest_s, quote.late_s - max(quote.needs_s, SHORTEST_SHARE * shape.usable_s))
+        if not shape.start_seen or (job.estimate is None and job.basis == "assumed"):
+            latest_s = min(latest_s, left_s - blind_s)
+        if (budget := quote.tariff.site.budget) and now < budget.ends_at:  # what is left of it would lapse
+            latest_s = min(latest_s, budget.ends_at - now - QUEUE_DOUBT * shape.start_s - quote.room_s)
         power = ledger.power_costs(quote, cores)
         costs = power + (shape.price * quote.mean_s / 3600 + quote.stake)
-        options.append(_Option(quote, power, np.where(ledger.starts_s <= latest_s, costs, np.inf)))
+        options.append(_Option(quote, power, np.where(ledger.starts_s <= max(0, latest_s), costs, np.inf)))
     return options
 
 

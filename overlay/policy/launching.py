@@ -47,6 +47,10 @@ class _Launcher:
         for quote in sorted((quote for quote in quotes if not quote.full), key=lambda quote: quote.new):
             offers.append((*self._offer(turn, quote, going_rate), quote))
         if not offers:
+            for shape in placement.shapes_for(lead):
+                mean_s = placement.quotes_for(lead)[shape.key].mean_s
+                if reason := placement.allowances[shape.site].lack_of_power(shape, mean_s):
+                    placement.passed_over[shape.key] = reason
             return False
         extra, _, _, key, load, quote = min(offers, key=lambda offer: offer[:4])
         full = min((quote for quote in quotes if quote.full), key=lambda quote: quote.new, default=None)

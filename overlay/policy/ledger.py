@@ -70,12 +70,12 @@ class Ledger:
         return self._window(quote) @ row
 
     def book(self, quote: Quote, slot: int, cores: int) -> None:
-        self._taken[quote.shape.site] += self._window(quote)[slot] * (cores * quote.mean_s) / self._widths_s
+        self._taken[quote.shape.site] += self._window(quote)[slot] * (cores * quote.room_s) / self._widths_s
         self._crowding.pop(quote.shape.site, None)
 
     def _window(self, quote: Quote) -> Row:
         """A job starts at once if it finds room, and else after the site's queue wait."""
-        return self._shares(quote.mean_s + quote.shape.start_s)
+        return self._shares(quote.room_s + quote.shape.start_s)
 
     def _shares(self, time_s: float) -> Row:
         """For each start, the share of this time that falls into each slot."""
@@ -91,10 +91,8 @@ class Ledger:
         return np.array(curve.values)[np.searchsorted(curve.times[1:], self._times + 1e-3, "right")]
 
     def _capacity(self, site: Site) -> Row:
-        limits = site.limits
-        most = [1e9, limits.cores or 1e9, (limits.drones or 1e9) * max(shape.size.cores for shape in site.shapes)]
         watts = site.pue * min(shape.busy_watts for shape in site.shapes) or 1
-        return np.clip(self._row(site.power_w, math.inf) / watts, 1e-3, min(most))
+        return np.clip(np.minimum(self._row(site.power_w, math.inf) / watts, site.most_cores), 1e-3, 1e9)
 
     def _running(self, snapshot: Snapshot) -> dict[str, Row]:
         jobs: dict[str, list[tuple[float, int]]] = {name: [(0, 0)] for name in self._cores}

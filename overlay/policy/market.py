@@ -124,6 +124,8 @@ class Market(Packing):
         for quote in quotes.values():
             shape = quote.shape
             quote.full, quote.wait_s, quote.new = self.refusal(shape) is not None, shape.start_s, math.inf
+            if quote.tariff.site.power_w and self.allowances[shape.site].lack_of_power(shape, quote.mean_s):
+                quote.full = True
             if not quote.fresh_s or (self.patient and not self._may_launch(job, shape)):
                 continue
             if quote.full:
@@ -157,7 +159,7 @@ class Market(Packing):
         wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
         return self.outlook.room_in_s(quote.shape, job.need.cores, self.left_wanted_s(job, quote), wanted)
 
-    def is_in_service(self, shape: Shape) -> bool:
+    def _is_in_service(self, shape: Shape) -> bool:
         allowance = self.allowances[shape.site]
         return not allowance.refusal(shape) or allowance.is_only_full(shape)
 
@@ -166,12 +168,12 @@ class Market(Packing):
         return booking is None or (booking.is_released(self.now) and shape.site in booking.sites)
 
     def _turn(self, job: JobClass) -> tuple[float, ...]:
-        """Jobs that are about to be late go first, and those that are not due yet last."""
-        if (booking := self.patient.get(job.id)) is not None:
+        """Jobs that are not due yet go last, and the others by their whole wait."""
+        if (booking := self.bookings.get(job.id)) is None:
+            return super()._turn(job)
+        if job.id in self.patient:
             return 1, booking.due_at
-        if self.bookings and (left_s := self.time_left_s(job)) < self.settings.ageing_s:
-            return -math.inf, left_s
-        return super()._turn(job)
+        return super()._turn(replace(job, waiting_since=booking.since) if booking.since else job)
 
     def _bound_s(self, job: JobClass) -> float | None:
         """At speed 1."""
@@ -189,7 +191,7 @@ class Market(Packing):
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
         if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
-            longest_s = max([t.shape.usable_s for t in tariffs if self.is_in_service(t.shape)], default=longest_s)
+            longest_s = max([t.shape.usable_s for t in tariffs if self._is_in_service(t.shape)], default=longest_s)
         hardly_s = estimate.time_with_chance(LATE_CHANCE) if self.time_left_s(job) < math.inf else math.inf
         quotes = {}
         for tariff in tariffs:

@@ -36,6 +36,11 @@ def standings(graph: Graph, estimates: Mapping[Submission, Estimate | None], def
             stages[p] = max(stages[p], stages[n])
     ends = [head + time.expected_s for head, time in zip(heads, times, strict=True)]
     critical, longest_s, least_s = _longest_path(graph, ends), max(ends, default=0), max(least_ends, default=0)
+    later: dict[float, float] = {}  # by head
+    total = 0.0
+    for n in sorted(range(len(graph)), key=lambda n: -heads[n]):
+        later.setdefault(heads[n], total)
+        total += times[n].expected_s * (submission.cores if (submission := graph[n].submission) else 1)
     return [
         Standing(
             critical=n in critical,
@@ -44,6 +49,7 @@ def standings(graph: Graph, estimates: Mapping[Submission, Estimate | None], def
             tail_bound_s=bounds[n],
             lead_s=max(0.0, least_s - bounds[n]),
             stages=stages[n],
+            later_core_s=later[heads[n]],
         )
         for n in range(len(graph))
     ]

@@ -59,9 +59,10 @@ class StartTimes(Struct):
 
     def marked(self, shape: Shape, now: float) -> Shape:
         if (known := self.sites.get(shape.site)) is None:
-            return shape
+            return replace(shape, start_seen=False)
         boot_s = round(shape.boot_s if known.boot_s is None else known.boot_s)
-        return replace(shape, start_s=round(known.wait_s(now)) + boot_s, boot_s=boot_s)
+        start_s = round(known.wait_s(now)) + boot_s
+        return replace(shape, start_s=start_s, boot_s=boot_s, start_seen=known.started_at > 0)
 
     def _started(self, site: str, requested_at: float, started_at: float) -> None:
         wait_s = max(0.0, started_at - requested_at)

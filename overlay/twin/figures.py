@@ -75,10 +75,11 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
     allowed = allowed_s(run, max_delay_s)[done]
     wait_cost = run.world.setup.billed_wait_price * float(cores @ np.maximum(waited - allowed, 0)) / 3600
     took, critical, lasts = _workflows(run)
-    delays = np.maximum(took - critical, 0) if len(took) else waited
-    fairness = _jain(delays, [jobs[index].owner for index in lasts or done.tolist()])
-    allowed = allowed_s(run, max_delay_s)[lasts] if lasts else allowed
-    late = (took > critical + allowed if lasts else waited > allowed)[allowed > 0]
+    alone = np.array([not jobs[index].workflow for index in done.tolist()], dtype=bool)
+    delays = np.concatenate([waited[alone], np.maximum(took - critical, 0)])
+    fairness = _jain(delays, [jobs[index].owner for index in (*done[alone].tolist(), *lasts)])
+    allowed = np.concatenate([allowed[alone], allowed_s(run, max_delay_s)[lasts]])
+    late = (delays > allowed)[allowed > 0]
     used = len({attempt.drone for attempt in run.attempts})
     waited = waited if len(waited) else np.zeros(1)
     return Figures(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from overlay.model.drone import State
 from overlay.model.resources import Resources
 from overlay.model.signal import Curve
+from overlay.model.site import Budget
 from overlay.model.snapshot import checked
 from overlay.model.workflow import Stage, Standing
 from overlay.policy.decide import decide
@@ -101,7 +102,7 @@ def test_a_long_job_goes_by_its_whole_run():
 
 def test_a_slow_site_is_not_waited_for_beyond_its_queue():
     carbon = (600, 600, 600, 600, 100)
-    job = patient(start_by=NOW + 5 * HOUR)
+    job = patient(start_by=NOW + 5 * HOUR, basis="declared")
     assert held_until(decide(priced([job], [grid(*carbon, start_s=60)]))) == {"patient": 4 * HOUR}
     assert not held_until(decide(priced([job], [grid(*carbon, start_s=2 * HOUR)])))
 
@@ -151,14 +152,50 @@ def test_the_critical_path_runs_and_slack_waits():
     assert ([launch.job_class for launch in plan.launches], held_until(plan)) == (["critical"], {"patient": HOUR})
 
 
-def test_a_job_that_comes_between_two_bookings_is_held_briefly_unless_it_is_pressed():
-    many = [patient(id=f"c{n}") for n in range(100)]
-    plan = decide(snapshot := priced(many, [grid(900, 50)]))
-    new = a_snapshot([patient(), patient(id="pressed", start_by=NOW + 60)]).jobs
-    then = decide(replace(later(snapshot, plan, 30), jobs=(*snapshot.jobs, *new)))
-    assert then.timetable.made_at == NOW
-    assert 30 < held_until(then)["patient"] < 900
-    assert [launch.job_class for launch in then.launches] == ["pressed"]
+def test_a_job_that_comes_between_two_bookings_is_held_briefly_or_if_it_is_pressed_booked_at_once():
+    plan = decide(snapshot := priced([patient(id=f"c{n}") for n in range(100)], [grid(900, 50)]))
+
+    def with_one_more(job):
+        return decide(replace(later(snapshot, plan, 30), jobs=(*snapshot.jobs, *a_snapshot([job]).jobs)))
+
+    assert 30 < held_until(with_one_more(patient()))["patient"] < 900
+    assert held_until(with_one_more(patient(start_by=NOW + 1.5 * HOUR)))["patient"] == HOUR
+
+
+@pytest.mark.parametrize("allowed_s", [1, 600, 1800])
+def test_a_small_allowance_buys_neither_a_dear_site_nor_an_earlier_turn(allowed_s):
+    job = patient(start_by=NOW + allowed_s)
+    sites = [grid(100, start_s=1000), grid(100, name="cloud", price=0.5, start_s=60)]
+    assert launched(decide(priced([job], sites))) == ["hpc/node"]
+    plan = decide(priced([job, jobs(4, id="old", waited_s=3 * HOUR)], [grid(100, limits={"cores": 4})]))
+    assert [launch.job_class for launch in plan.launches] == ["old"]
+
+
+def test_a_site_stays_the_best_while_its_own_pending_drone_or_a_cap_that_will_rise_bars_it():
+    dirty, pending = grid(900, name="dirty", price=0.1), a_drone(State.PENDING, walltime_s=DAY)
+    plan = decide(priced([patient(40)], [grid(50, limits={"pending": 1}), dirty], drones=[pending]))
+    assert (launched(plan), retired(plan)) == ([], set())
+    solar = replace(grid(20), power_w=hourly(0, 0, 0, 5000))
+    assert held_until(decide(priced([patient(40)], [solar, dirty]))) == {"patient": 3 * HOUR}
+
+
+def test_time_is_kept_in_hand_for_an_unseen_queue_a_slow_site_later_stages_and_a_budgets_end():
+    falling = range(1000, 0, -100)
+
+    def hours(job, **site):
+        return held_until(decide(priced([job], [grid(*falling, **site)])))["patient"] / HOUR
+
+    job = patient(start_by=NOW + 9.5 * HOUR, basis="declared")
+    assert (hours(job), hours(job, start_seen=False)) == (9, 5)
+    assert hours(job, budget=Budget(unit="money", amount=99, starts_at=0, ends_at=NOW + 4.5 * HOUR)) == 4
+    node = replace(job, standing=Standing(tail_s=4 * HOUR, stages=4, later_core_s=200 * HOUR))
+    assert (hours(node), hours(node, speed=0.5), hours(node, limits={"cores": 32})) == (9, 5, 4)
+
+
+def test_without_a_prediction_room_is_set_aside_for_the_declared_time():
+    waiting = [patient(16, id=f"c{n}", runtime_s=HOUR, basis="declared", start_by=NOW + 6.5 * HOUR) for n in range(5)]
+    plan = decide(priced(waiting, [grid(900, 800, 700, 600, 500, 400, 300, limits={"cores": 18})]))
+    assert sorted(held_until(plan).values()) == [n * HOUR for n in range(2, 7)]
 
 
 def test_drones_are_launched_ahead_of_a_wide_stage_by_their_time_to_come():

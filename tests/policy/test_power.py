@@ -45,6 +45,13 @@ def test_a_fallen_cap_drains_the_emptiest_and_no_job_starts_until_it_is_met(poli
     assert (retired(after), closed(after)) == (set(), set())
 
 
+def test_no_drone_is_launched_for_a_job_that_would_run_into_a_known_fall():
+    site, long = capped((0, 600), (1000, 0)), jobs(4, runtime_s=3000)
+    assert launched(decide(a_snapshot([jobs(4, runtime_s=600)], [site]))) == ["hpc/node"]
+    plan = decide(a_snapshot([long], [site]))
+    assert (launched(plan), "would pass its cap of 0 W" in plan.waits[long.id]) == ([], True)
+
+
 def test_jobs_go_elsewhere_than_to_a_closed_drone():
     drones = [a_drone(used=2), a_drone(State.DRAINING, used=4, retiring="its cap fell")]
     plan = decide(a_snapshot([jobs(2)], [capped((0, 60)), a_site("other")], drones))

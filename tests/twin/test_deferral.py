@@ -65,6 +65,11 @@ def test_deferral_saves_carbon_and_no_job_is_late(tmp_path, grid, share):
     assert deferred.carbon_kg < share * plain.carbon_kg
 
 
+def test_a_queue_that_has_never_been_seen_makes_no_job_late(tmp_path):
+    world = a_grid(tmp_path, twin={"queue_wait": "2h"})
+    assert scored(world, [a_job(HOUR, 3000, declared_s=3600)] * 16, 6 * HOUR).late_share == 0
+
+
 def test_only_the_group_with_a_default_waits(tmp_path):
     done = run(a_grid(tmp_path, jobs={"max_delay": {"physics": "18h"}}), some_jobs())
     longest = {}
@@ -106,6 +111,11 @@ def test_a_workflow_spends_its_allowance_once_and_its_critical_path_never_waits(
     result = figures(done, max_delay_s=12 * HOUR)
     assert result.late_share == 0
     assert result.carbon_kg < scored(world, jobs, 0).carbon_kg
+
+
+def test_a_late_job_counts_beside_a_workflow(tmp_path):
+    jobs = [a_job(0, 3000, 8, declared_s=3600)] * 7 + [a_job(DAY, 100, workflow="w")]
+    assert scored(a_grid(tmp_path), jobs, 1800).late_share == 1 / 8
 
 
 def test_drones_are_on_their_way_before_a_wide_stage_is_submitted(tmp_path):

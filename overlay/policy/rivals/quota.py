@@ -16,8 +16,8 @@ from overlay.policy.common import options_of
 from overlay.policy.overlay import keep_to
 from overlay.policy.rivals.signal import carbon_bounds, let_go, may_wait
 
-# A federation's limits may be far beyond any demand, so "all cores" are the most that jobs have wanted at once.
-MOST_WANTED = "most cores wanted"
+# A federation's limits may be far beyond any demand, so "all cores" are the most that jobs have lately wanted at once.
+MOST_WANTED, FADES_S = "most cores wanted", 86400
 
 
 class QuotaPolicy:
@@ -28,7 +28,8 @@ class QuotaPolicy:
         busy = sum([drone.used.cores for drone in snapshot.drones])
         limit = sum([site.limits.cores or math.inf for site in snapshot.sites])
         wanted = busy + sum([job.count * job.need.cores for job in jobs])
-        most = min(limit, max(snapshot.memory.get(MOST_WANTED, 0), wanted))
+        since_s = abs(snapshot.now - snapshot.timetable.made_at) if snapshot.timetable else 0
+        most = min(limit, max(snapshot.memory.get(MOST_WANTED, 0) * math.exp(-since_s / FADES_S), wanted))
         least_share = min(1.0, options_of(snapshot, self.options)["least_share"])
         free = math.ceil(most * (1 - (1 - least_share) * carbon_bounds(snapshot).dirt)) - busy
         bookings = {}

@@ -6,6 +6,7 @@ from overlay.model.job import JobClass
 from overlay.model.signal import HORIZON_S
 from overlay.model.snapshot import Snapshot
 from overlay.model.timetable import Booking
+from overlay.policy.allowance import allowances
 from overlay.policy.bill import Tariff
 from overlay.policy.timetable import start_by
 
@@ -26,7 +27,12 @@ class Bounds(NamedTuple):
 
 def carbon_bounds(snapshot: Snapshot) -> Bounds:
     """Over two days, at the site where work costs least."""
-    tariffs = [Tariff(shape, site, snapshot.policy) for site in snapshot.sites for shape in site.shapes]
+    tariffs = [
+        Tariff(shape, allowance.site, snapshot.policy)
+        for allowance in allowances(snapshot).values()
+        for shape in allowance.site.shapes
+        if allowance.is_worth_waiting_for(shape)
+    ]
     if (best := min(tariffs, key=lambda tariff: tariff.rate, default=None)) is None or not best.site.carbon_ahead:
         return Bounds(0, 0, 0)
     values = (best.site.carbon, *best.site.carbon_ahead.between(snapshot.now, snapshot.now + HORIZON_S))
