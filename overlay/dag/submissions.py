@@ -68,7 +68,10 @@ class Submitter:
                 variables = {key: Variable(value, True) for key, value in values.items()}
             settings = Settings(macros, variables, given, self._files.tally)
             last = self._last
-            if not (last and last.macros is macros and last.holds_for(variables)):
+            if last and last.macros is macros and last.holds_for(variables):
+                # Or else one node with many variables would be compared with all that follow.
+                self._last = last._replace(variables=variables)
+            else:
                 last = _Requests(_requests(settings), macros, frozenset(settings.asked), variables)
                 self._last = last if last.asked.isdisjoint(("job", "node_name", "submit_file")) else None
             found = self._described(settings, last.found, directory)

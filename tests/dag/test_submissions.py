@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from overlay.dag import limits
 from overlay.dag.files import Files
-from overlay.dag.syntax import arguments_in_ad, split_arguments
+from overlay.dag.submissions import Submitter
+from overlay.dag.syntax import Variable, arguments_in_ad, split_arguments
 from overlay.predict.submission import describe
 from tests.dag.graphs import ME, read
 
@@ -91,3 +92,17 @@ def test_nodes_that_share_a_file_have_their_own_requests(tmp_path):
     dag = "".join(f"JOB {n} x.sub\n" for n in range(1, 6)) + 'VARS 2 n="7"\nVARS 3 request_gpus="1"\nVARS 4 n="$(JOB)"'
     graph = read(tmp_path, f'{dag}\nVARS 5 n="$(JOB)"', {"x.sub": "executable = /a\nrequest_cpus = $(n:1)"})
     assert [(node.submission.cores, node.submission.gpus) for node in graph] == [(1, 0), (7, 0), (1, 1), (4, 0), (5, 0)]
+
+
+def test_the_variables_of_one_node_are_not_gone_through_again_for_all_that_follow(tmp_path):
+    class Counted(dict):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    (tmp_path / "x.sub").write_text("executable = /a")
+    submitter, many = Submitter(ME, "", ""), Counted(unused=Variable("", False))
+    assert all(submitter.submission("A", str(tmp_path), "x.sub", variables) for variables in [many, *[{}] * 50])
+    assert many.passes <= 1
