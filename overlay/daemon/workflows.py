@@ -105,7 +105,8 @@ def _stages(
         if (place := progress.place(node)) is not None:
             at = math.inf if node.job_class else _ends_at(node, setup, forecast, now)
             ends_at[place] = max(at, ends_at.get(place, 0))
-    for submission, ready_at, count in progress.stages(workflow, ends_at, now, defers=defers):
+    for submission, ready_at, pressed in progress.stages(workflow, ends_at, now, defers=defers):
+        count = min(pressed, workflow.most_jobs or pressed)
         need = Resources(submission.cores, max(LEAST_MEMORY_MB, submission.memory_mb), 0, submission.gpus)
         shapes = tuple(
             k for k, design in setup.designs.items() if k in progress.shapes and design.shape.size.holds(need)

@@ -37,6 +37,7 @@ class DagMan(NamedTuple):
     queued_at: int
     to_come: int  # nodes that it has yet to submit
     throttled: bool
+    most_jobs: int | None
     iwd: str
     arguments: str
     owner: str
@@ -110,6 +111,7 @@ class DagMen:
                     user=job.user,
                     to_come=job.to_come,
                     throttled=job.throttled,
+                    most_jobs=job.most_jobs,
                     leeway=lineage.leeway or leeway.by_default(max_delays_s, job.group),
                 )
         return views
@@ -126,6 +128,7 @@ def _dagman(ad: ClassAd) -> DagMan:
         queued_at=queued_at,
         to_come=sum(count(f"DAG_Nodes{state}") for state in ("Unready", "Ready", "Prerun")),
         throttled=count("DAG_NodesReady") > 0 and any(0 < count(most) <= count(has) for has, most in THROTTLES),
+        most_jobs=count("DAGMan_MaxJobs") or None,
         iwd=ads.text(ad, "Iwd")[:LONGEST_TEXT],
         arguments=(ads.text(ad, "Arguments") or ads.text(ad, "Args"))[:LONGEST_TEXT],
         owner=ads.text(ad, "Owner"),

@@ -41,6 +41,18 @@ def by_default(max_delays_s: Mapping[str, int], group: str) -> Leeway | None:
     return None if delay_s is None else Leeway(max_delay_s=delay_s, set_by="group")
 
 
+def tighter(one: Leeway | None, other: Leeway | None) -> Leeway | None:
+    """What both allow."""
+    if one == other or not (one and one.allows):
+        return one
+    if not (other and other.allows):
+        return other
+    return Leeway(
+        max_delay_s=min(filter(None, (one.max_delay_s, other.max_delay_s)), default=None),
+        deadline=min(filter(None, (one.deadline, other.deadline)), default=None),
+    )
+
+
 def band(limit: float | None, since: float) -> tuple[int, int] | None:
     """Equal for times that differ by at most an eighth of how far ahead they were."""
     if limit is None:
@@ -64,7 +76,7 @@ def _value(ad: ClassAd, name: str, source: str, queued_at: int) -> bool | float 
 def _delay_s(found: bool | float | str | None) -> float:
     if isinstance(found, str):
         with suppress(ValueError):
-            found = units.duration(found)
+            found = units.delay(found)
     if (seconds := 0 if found is False else ads.as_number(found)) is None:
         cause = "is not a number of seconds"
     elif seconds < 0:

@@ -62,7 +62,7 @@ class NodeJobs(Struct, kw_only=True, gc=False):
     within: tuple[str, ...]  # the SUBDAG nodes above it, from the top
     name: str
     parents: tuple[str, ...]  # DAGMan may leave them out
-    leeway: Leeway | None
+    leeway: Leeway | None  # what all of them allow
     submission: Submission
     since: float  # when the first began to wait, or the last to run
     count: int = 0
@@ -82,6 +82,7 @@ class WorkflowView(Struct, kw_only=True):
     leeway: Leeway | None  # of a node that sets none
     to_come: int  # nodes that are yet to be submitted, as far as DAGMan knows
     throttled: bool = False  # it holds back nodes that are ready, as it has too many in the queue
+    most_jobs: int | None = None  # the nodes that -maxjobs lets it have in the queue
     nodes: list[NodeJobs] = field(default_factory=list)
 
 

@@ -155,13 +155,14 @@ class Watcher:
             if not (job.link and (lineage := queue.dagmen.lineage(job.link))):
                 return
             since, shape = (job.since, "") if isinstance(job, Waiting) else (job.run.started_at, job.run.shape)
+            allowed = self.leeway(queue, job, submission.group)
             if (node := nodes.get(key := (lineage.workflow, cluster, job_class))) is None:
                 node = nodes[key] = NodeJobs(
                     cluster=cluster,
                     within=lineage.within,
                     name=job.link.name,
                     parents=tuple(filter(None, job.link.parents.split(","))),
-                    leeway=self.leeway(queue, job, submission.group),
+                    leeway=allowed,
                     submission=submission,
                     since=since,
                     job_class=job_class,
@@ -169,6 +170,7 @@ class Watcher:
                 )
                 views[lineage.workflow].nodes.append(node)
             node.count += 1
+            node.leeway = leeway.tighter(node.leeway, allowed)
             if since < node.since if job_class else since > node.since:
                 node.since, node.shape = since, shape
 

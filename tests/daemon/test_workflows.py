@@ -157,3 +157,13 @@ async def test_a_wide_stage_is_announced_unless_it_can_wait(queue, through):
     assert (await queue.sort(node("a", runs=True), defers=False)).stages
     assert (await queue.sort(node("a", runs=True, leeway=Leeway(max_delay_s=HOUR)))).stages
     assert not (await queue.sort(*(node(name, leeway=None) for name in WIDE[:20]))).stages
+
+
+async def test_a_stage_is_no_wider_than_dagman_will_submit(queue):
+    queue.write(["a", *WIDE], f"PARENT a CHILD {' '.join(WIDE)}")
+    running = node("a", runs=True, leeway=None)
+    counts = [
+        [stage.count for stage in (await queue.sort(running, leeway=None, most_jobs=most)).stages]
+        for most in (None, 20, 2)
+    ]
+    assert counts == [[1000], [20], []]

@@ -58,6 +58,7 @@ def test_a_bad_value_allows_nothing(attributes, cause):
 def test_no_value_is_not_the_same_as_zero():
     assert read("") is read("OverlayMaxDelay = undefined") is None
     assert not any(read(f"OverlayMaxDelay = {no}; OverlayDeadline = QDate + 9").allows for no in ("0", "false"))
+    assert read('OverlayMaxDelay = "0h"') == read("OverlayMaxDelay = 0")
 
 
 def test_drones_take_a_job_that_allows_a_delay_only_by_its_route(overlay):
