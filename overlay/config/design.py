@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from overlay.config.schema import Config, DroneConfig, ShapeConfig, SiteConfig, Tarball
+from overlay.config.drone import DroneConfig, Tarball
+from overlay.config.schema import Config, ShapeConfig, SiteConfig
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.site import Shape
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from overlay.config.design import OS_PATTERN, designs
+from overlay.config.drone import DroneConfig
 from overlay.config.ranges import bounds, cores_by_name, expanded, range_problems
 from overlay.config.reader import Keys, Source, read
-from overlay.config.schema import BudgetConfig, Config, DroneConfig, WrittenConfig, WrittenShape, WrittenSite
+from overlay.config.schema import BudgetConfig, Config, WrittenConfig, WrittenShape, WrittenSite
 from overlay.config.signals import signal_problems
 from overlay.model.wording import span
 

@@ -8,7 +8,6 @@ from msgspec.structs import asdict
 
 from overlay.config.reader import Keys
 from overlay.config.schema import (
-    LONGEST_NAME,
     Config,
     CoresRange,
     ShapeConfig,
@@ -18,6 +17,7 @@ from overlay.config.schema import (
     WrittenShape,
     WrittenSite,
 )
+from overlay.config.values import LONGEST_NAME
 from overlay.model.wording import span
 
 T = TypeVar("T")

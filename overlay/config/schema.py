@@ -1,115 +1,48 @@
 """The keys of the configuration. docs/configuration.md describes them."""
 
-import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import field
 
 from overlay.config import units
-from overlay.config.reader import BESIDE_THE_FILE
-
-LONGEST_NAME = 32
-
-
-def _like(pattern: str, what: str, cure: str) -> Callable[[str], str]:
-    """The complaint leaves the text out: a URL or a set-up line may hold a password."""
-
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
-            raise ValueError(f"not {what}. {cure}")
-        return text
-
-    return check
-
-
-_line = _like(r"[^\x00-\x1f\x7f]*", "one line of text", "Remove the line breaks and control characters")
-
-
-def _folder(text: str) -> str:
-    """A folder at a site. Its name is quoted there, so no shell expands it."""
-    if re.search(r"\$[A-Za-z{]|^~(?!/)", _line(text)):
-        raise ValueError("variables and ~user are not expanded here. Write the folder out, or start it with ~/")
-    return text
-
-
-def _option_value(text: str) -> str:
-    return text.lower() if text.lower() in ("true", "false") else _line(text)
-
-
-def _port(text: str) -> int:
-    if not 1 <= (port := units.count(text)) <= 65535:
-        raise ValueError(f"{text} is not a port. Give a number from 1 to 65535")
-    return port
-
-
-def _collectors(text: str) -> str:
-    for address in re.split(r"[,\s]+", text):
-        if not (
-            match := re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]+))?(?:\?sock=[\w-]+)?", address, re.ASCII)
-        ):
-            raise ValueError("not an address. Write it like cm.example.org:9618")
-        _port(match[1] or "9618")
-    return text
-
-
-def _endpoint(text: str) -> str:
-    if not (
-        match := re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]+))?(?:/[\w./~%+-]*)?", text, re.A)
-    ):
-        raise ValueError("not a plain URL. Write it like https://host:port/path, and put any password in key_file")
-    _port(match[1] or "443")
-    return text
-
-
-Duration = Annotated[int, units.duration]
-Size = Annotated[int, units.size]
-Number = Annotated[float, units.number]
-Switch = Annotated[bool, units.switch]
-Energy = Annotated[float, units.energy]
-Power = Annotated[float, units.power]
-Signed = Annotated[float, units.signed]
-Share = Annotated[float, units.share]
-Speed = Annotated[float, units.speed]
-Count = Annotated[int, units.count]
-Positive = Annotated[int, units.positive]
-Instant = Annotated[float, units.instant]
-Attribute = Annotated[Any, units.attribute]
-Name = Annotated[
-    str,
-    _like(rf"(?![_-])[\w-]{{1,{LONGEST_NAME}}}", "a name", f"Use up to {LONGEST_NAME} ASCII letters, digits, - and _"),
-]
-Identifier = Annotated[str, _like(r"[A-Za-z_]\w*", "an attribute name", "Use letters, digits and _")]
-Knob = Annotated[str, _like(r"[A-Za-z_][\w.]*", "an HTCondor setting", "Use letters, digits, _ and .")]
-Option = Annotated[str, _like(r"[A-Za-z][\w-]+", "an option", "Give its long name, without the leading dashes")]
-Word = Annotated[str, _like(r"\w[\w.+-]{0,63}", "a single word", "Use up to 64 ASCII letters, digits and . _ + -")]
-Host = Annotated[
-    str,
-    _like(
-        r"\w[\w.-]*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*",
-        "a host",
-        "Give its name alone, with user and port under their own keys",
-    ),
-]
-Group = Annotated[str, _like(r"\w[\w.+-]*", "a group", "Use letters, digits and . _ + -, and list several like [a, b]")]
-Line = Annotated[str, _line]
-Folder = Annotated[str, _folder]
-SharedFolder = Annotated[str, _folder, BESIDE_THE_FILE]
-OptionValue = Annotated[str, _option_value]
-Script = Annotated[str, _like(r"[^\x00\r]*", "shell code", "Remove the control characters")]
-Url = Annotated[str, _like(r"(https?|file)://[!-~]+", "a URL", "Start it with https://, http:// or file://")]
-Query = Annotated[str, _like(r"\s*\S[^\x00]{0,4000}", "a query", "Give up to 4000 characters of PromQL")]
-FeedName = Literal["electricity-maps", "uk-carbon-intensity", "watttime", "entsoe", "energy-charts", "prometheus"]
-Sha256 = Annotated[str, _like(r"[0-9a-fA-F]{64}", "a checksum", "Give the 64 digits that sha256sum prints")]
-
-
-class Section(Struct, frozen=True, kw_only=True):
-    pass
+from overlay.config.batch import PbsConfig, RestConfig
+from overlay.config.clouds import Ec2Config, KubernetesConfig, OpenStackConfig
+from overlay.config.drone import DroneConfig
+from overlay.config.guests import HostPoolConfig, TardisConfig
+from overlay.config.ssh import SshConfig
+from overlay.config.values import (
+    Attribute,
+    Collectors,
+    Count,
+    Duration,
+    Endpoint,
+    Energy,
+    FeedName,
+    Folder,
+    Group,
+    Identifier,
+    Instant,
+    Line,
+    Name,
+    Number,
+    Option,
+    OptionValue,
+    Positive,
+    Power,
+    Query,
+    Section,
+    Share,
+    Signed,
+    Size,
+    Speed,
+    Switch,
+    Word,
+)
 
 
 class PoolConfig(Section, frozen=True, kw_only=True):
-    collector: Annotated[str, _collectors]
+    collector: Collectors
     token_file: Path | None = None
     timeout_s: Duration = field(default=120, name="timeout")
 
@@ -138,25 +71,6 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     options: dict[Identifier, Number] = field(default_factory=dict)
 
 
-class Tarball(Section, frozen=True, kw_only=True):
-    url: Url
-    sha256: Sha256
-
-
-class DroneConfig(Section, frozen=True, kw_only=True):
-    """None stands for "as the level above says"."""
-
-    token_file: Path | None = None
-    condor_dir: SharedFolder | None = None
-    condor_tarball: Tarball | None = None
-    scratch_dir: SharedFolder | None = None
-    setup: tuple[Script, ...] | None = None
-    idle_exit_s: Duration | None = field(default=None, name="idle_exit")
-    boot_s: Duration | None = field(default=None, name="boot")
-    boot_timeout_s: Duration | None = field(default=None, name="boot_timeout")
-    condor_config: dict[Knob, Line] = field(default_factory=dict)
-
-
 class Watts(Section, frozen=True, kw_only=True):
     idle: Number
     busy: Number
@@ -175,7 +89,7 @@ class Signal(Section, frozen=True, kw_only=True):
     feed: FeedName | None = None
     zone: Line | None = None
     query: Query | None = None
-    url: Annotated[str, _endpoint] | None = None
+    url: Endpoint | None = None
     user: Line | None = None
     key_file: Path | None = None
     unit: Line | None = None
@@ -238,18 +152,6 @@ class ShapeConfig(_Shape, frozen=True, kw_only=True):
     least_walltime_s: int | None = None
 
 
-class SshHost(Section, frozen=True, kw_only=True):
-    host: Host
-    port: Annotated[int, _port] = 22
-    user: Line | None = None
-    key_file: Path | None = None
-    known_hosts: Path | None = None
-
-
-class SshConfig(SshHost, frozen=True, kw_only=True):
-    jump: SshHost | None = None
-
-
 class LimitsConfig(Section, frozen=True, kw_only=True):
     cores: Count | None = None
     drones: Count | None = None
@@ -267,6 +169,13 @@ class BudgetConfig(Section, frozen=True, kw_only=True):
 class _Site(Section, frozen=True, kw_only=True):
     backend: Word
     ssh: SshConfig | None = None
+    rest: RestConfig | None = None
+    pbs: PbsConfig | None = None
+    htcondor: HostPoolConfig | None = None
+    ec2: Ec2Config | None = None
+    openstack: OpenStackConfig | None = None
+    kubernetes: KubernetesConfig | None = None
+    tardis: TardisConfig | None = None
     command_dir: Folder | None = None
     work_dir: Folder | None = None
     timeout_s: Duration = field(default=60, name="timeout")

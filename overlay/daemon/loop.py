@@ -11,8 +11,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from overlay.config.drone import DroneConfig
 from overlay.config.reader import ConfigError
-from overlay.config.schema import DroneConfig, SiteConfig
+from overlay.config.schema import SiteConfig
 from overlay.daemon import systemd
 from overlay.daemon.deferred import deferred
 from overlay.daemon.fleet import Fleet, KnownSite

@@ -5,7 +5,18 @@ from importlib.metadata import EntryPoint, entry_points
 from overlay.sites.backend import Backend, Place
 
 GROUP = "overlay.backends"
-BUILT_IN = {"slurm": "overlay.sites.slurm:Slurm", "local": "overlay.sites.local:Local"}
+BUILT_IN = {
+    "slurm": "overlay.sites.slurm:Slurm",
+    "slurm-rest": "overlay.sites.slurm_rest:SlurmRest",
+    "pyslurm": "overlay.sites.pyslurm:PySlurm",
+    "pbs": "overlay.sites.pbs:Pbs",
+    "htcondor": "overlay.sites.htcondor:HostPool",
+    "ec2": "overlay.sites.ec2:Ec2",
+    "openstack": "overlay.sites.openstack:OpenStack",
+    "kubernetes": "overlay.sites.kubernetes:Kubernetes",
+    "tardis": "overlay.sites.tardis:Tardis",
+    "local": "overlay.sites.local:Local",
+}
 
 
 def backends() -> dict[str, EntryPoint]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import asyncssh
 
 from overlay.config.reader import Keys
-from overlay.config.schema import SshConfig, SshHost
+from overlay.config.ssh import SshConfig, SshHost
 from overlay.sites.backend import Refused, Unsure
 from overlay.sites.shell import Reply
 
