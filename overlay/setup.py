@@ -15,7 +15,7 @@ from overlay.model.runtime import default_runtime
 from overlay.model.site import Budget, Limits, Shape, Site, shape_key
 from overlay.model.snapshot import PolicySettings
 from overlay.policy.decide import POLICIES, open_policy
-from overlay.sites.backend import Place
+from overlay.sites.backend import NotInstalled, Place
 from overlay.sites.registry import backends, open_backend
 
 USUAL_WAIT_PRICE = 0.02
@@ -139,5 +139,10 @@ def _site_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:
         if site.backend not in known:
             yield ("sites", name, "backend"), f'unknown back end "{site.backend}". {suggest(site.backend, known)}'
             continue
-        for keys, message in open_backend(setup.place(name, site)).problems():
+        try:
+            backend = open_backend(setup.place(name, site))
+        except NotInstalled as error:
+            yield ("sites", name, "backend"), str(error)
+            continue
+        for keys, message in backend.problems():
             yield ("sites", name, *keys), message

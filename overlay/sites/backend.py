@@ -20,6 +20,14 @@ class Refused(SiteError):
     """Nothing was started."""
 
 
+class Full(Refused):
+    """A quota or the site's capacity is used up. Nothing is broken, and waiting will cure it."""
+
+
+class NotInstalled(Refused):
+    """The back end needs a package that is missing."""
+
+
 class Unsure(SiteError):
     """Something may have been started."""
 
@@ -48,7 +56,7 @@ class Backend(Protocol):
         """What is wrong with the site's configuration, by key under the site. Touches only local files."""
 
     async def launch(self, drone: DroneSpec) -> str:
-        """Return the site's id for it. Raise `Refused` if nothing started, `Unsure` if something may have."""
+        """Return the site's id for it. Raise `Refused` or `Full` if nothing started, `Unsure` if that is unknown."""
 
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
         """Report all of this instance's drones at this site, by name, in one call."""

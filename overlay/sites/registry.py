@@ -1,8 +1,10 @@
 """Back ends by name: ours, and other packages' through the `overlay.backends` entry points."""
 
+import shlex
+import sys
 from importlib.metadata import EntryPoint, entry_points
 
-from overlay.sites.backend import Backend, Place
+from overlay.sites.backend import Backend, NotInstalled, Place
 
 GROUP = "overlay.backends"
 BUILT_IN = {
@@ -17,6 +19,8 @@ BUILT_IN = {
     "tardis": "overlay.sites.tardis:Tardis",
     "local": "overlay.sites.local:Local",
 }
+# The extra that brings what a back end's module imports.
+EXTRAS = {"ec2": "ec2", "kubernetes": "kubernetes", "pyslurm": "slurm", "tardis": "tardis"}
 
 
 def backends() -> dict[str, EntryPoint]:
@@ -25,5 +29,12 @@ def backends() -> dict[str, EntryPoint]:
 
 
 def open_backend(place: Place) -> Backend:
-    backend: Backend = backends()[place.config.backend].load()(place)
+    point = backends()[place.config.backend]
+    try:
+        backend: Backend = point.load()(place)
+    except ImportError as error:
+        if extra := EXTRAS.get(point.name):
+            cure = "Install it with: " + shlex.join([sys.executable, "-m", "pip", "install", f"overlay[{extra}]"])
+            raise NotInstalled(f'back end {point.name} needs the extra "{extra}" ({error}). {cure}') from None
+        raise NotInstalled(f"back end {point.name} cannot be loaded ({error}). Reinstall its package") from None
     return backend
