@@ -146,3 +146,6 @@ def _site_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:
             continue
         for keys, message in backend.problems():
             yield ("sites", name, *keys), message
+        for shape in (key for key, shape in site.shapes.items() if shape.nodes > 1):
+            if not getattr(backend, "spans_nodes", False):
+                yield ("sites", name, "shapes", shape, "nodes"), f"a drone of {site.backend} has one node. Remove this"

@@ -49,6 +49,7 @@ class Design(Struct, frozen=True, kw_only=True):
     def digest(self) -> str:
         """Changes with anything that could make a drone behave differently."""
         shape = DIGESTED_SHAPE.format(self.shape, self.shape.least_walltime_s or "")
+        shape += f" on {self.shape.nodes}" if self.shape.nodes > 1 else ""
         rest = ", ".join(f"{key}={value!r}" for key, value in asdict(self).items() if key != "shape")
         return hashlib.sha256(f"Design(shape={shape}, {rest})".encode()).hexdigest()[:12]
 
@@ -81,6 +82,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
             site=site_name,
             name=name,
             size=Resources(shape.cores, shape.memory_mb, shape.disk_mb or ANY_DISK_MB, shape.gpus),
+            nodes=shape.nodes,
             walltime_s=shape.walltime_s,
             usable_s=shape.walltime_s - boot_s - exit_margin_s,
             price=shape.price,

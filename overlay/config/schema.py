@@ -130,6 +130,7 @@ class _Shape(Section, frozen=True, kw_only=True):
     memory_mb: Size = field(name="memory")
     disk_mb: Size | None = field(default=None, name="disk")
     gpus: Count = 0
+    nodes: Positive = 1
     price: Number = 0.0
     watts: Watts | None = None
     speed: Speed | None = None

@@ -14,7 +14,8 @@ class Shape(Struct, frozen=True, kw_only=True):
 
     site: str
     name: str
-    size: Resources
+    size: Resources  # of each node
+    nodes: Annotated[int, Meta(gt=0)] = 1
     walltime_s: int
     usable_s: int  # the longest job that a new drone takes: the walltime less its boot and its exit
     price: float = 0.0  # per core-hour
@@ -33,6 +34,10 @@ class Shape(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         return shape_key(self.site, self.name)
+
+    @property
+    def held_cores(self) -> int:
+        return self.size.cores * self.nodes
 
 
 @cache

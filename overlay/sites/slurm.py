@@ -1,6 +1,5 @@
 """Slurm through its commands, over SSH or on this machine."""
 
-import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -8,28 +7,16 @@ from msgspec.structs import replace
 
 from overlay.config.design import Design
 from overlay.config.reader import Keys
-from overlay.model.drone import Outcome, shape_in_name
+from overlay.model.drone import shape_in_name
 from overlay.model.lifecycle import Listed, Phase
 from overlay.model.wording import span
-from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Place, Refused, SiteError, Unsure
+from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Full, Place, Refused, SiteError, Unsure
 from overlay.sites.energy import SACCT_FORMAT, accounted
+from overlay.sites.nodes import SRUN, on_each_node
 from overlay.sites.shell import LocalShell, Reply, Shell
+from overlay.sites.slurm_terms import QUOTA, listed, seconds, time_options
 from overlay.sites.ssh import SshShell, ssh_problems
 
-PHASES = {
-    **dict.fromkeys(
-        ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"), Phase.PENDING
-    ),
-    **dict.fromkeys(("RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"), Phase.RUNNING),
-    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.LEAVING),
-}
-OUTCOMES = {
-    "COMPLETED": Outcome.DONE,
-    "TIMEOUT": Outcome.WALLTIME,
-    "PREEMPTED": Outcome.PREEMPTED,
-    **dict.fromkeys(("CANCELLED", "DEADLINE"), Outcome.CANCELLED),
-    **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"), Outcome.FAILED),
-}
 # Options that would break a drone's name, size, walltime or log.
 OURS = (
     "job-name",
@@ -55,8 +42,6 @@ FILTERS = [
 ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
 REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
 DOUBT = re.compile(r"timed out|send/recv|[Zz]ero bytes|Unexpected message|[Cc]onnection (reset|failure)")
-# Not PartitionConfig or PartitionNodeLimit, which Slurm also gives while nodes are only down or drained.
-HOPELESS = re.compile(r"PartitionTimeLimit|BadConstraints|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+")
 IN_WORK_DIR = 'cd && umask 077 && mkdir -p -- "$0" && cd -- "$0" && '
 PRINT_LOGS = f"""for name; do
     printf '\\n\\036%s\\n' "$name"; tail -c {LOG_TAIL_BYTES} "$name.log" 2>/dev/null; rm -f "$name.log";
@@ -64,6 +49,8 @@ done""".replace("\n", " ")  # a login shell such as tcsh takes no line break in 
 
 
 class Slurm:
+    spans_nodes = True
+
     def __init__(self, place: Place) -> None:
         self._place = place
         config = self._config = place.config
@@ -81,10 +68,12 @@ class Slurm:
                 yield (*keys, option), "overlay sets this itself. Remove it, and use the shape's own keys"
 
     async def launch(self, drone: DroneSpec) -> str:
-        reply = await self._sbatch(drone.name, drone.design, drone.script)
+        reply = await self._sbatch(drone.name, drone.design, on_each_node(drone, SRUN))
         ids = re.findall(r"^[0-9]+(?:;[\w.-]+)?(?=\s*$)", reply.stdout, re.MULTILINE | re.ASCII)
         if reply.status == 0 and len(ids) == 1:
             return str(ids[0])
+        if reply.status and QUOTA.search(reply.stderr):
+            raise Full(reply.complaint)
         refused = reply.status in (126, 127) or (REFUSAL.search(reply.stderr) and not DOUBT.search(reply.stderr))
         if reply.status and refused:
             raise Refused(reply.complaint)
@@ -142,7 +131,7 @@ class Slurm:
             cluster = design.options.get("clusters", design.options.get("cluster", ""))
             limits = await self._run("sinfo", *_on(cluster), "-h", f"--partition={partition[1]}", "--format=limit|%l")
             limit = re.search(r"limit\|(\S+)", limits.stdout)
-            if limit and (most_s := _seconds(limit[1])) and design.shape.walltime_s > most_s:
+            if limit and (most_s := seconds(limit[1])) and design.shape.walltime_s > most_s:
                 raise Refused(f"partition {partition[1]} allows {span(most_s)} at most. Shorten the shape's walltime")
 
     async def close(self) -> None:
@@ -157,7 +146,8 @@ class Slurm:
 
     async def _sbatch(self, name: str, design: Design, script: str, *extra: str) -> Reply:
         size = design.shape.size
-        options = {"nodes": "1", "ntasks": "1", "cpus-per-task": str(size.cores)}
+        nodes = str(design.shape.nodes)
+        options = {"nodes": nodes, "ntasks": nodes, "cpus-per-task": str(size.cores)}
         given = design.options.keys()
         if not given & {"mem-per-cpu", "mem-per-gpu"}:
             options["mem"] = f"{size.memory_mb}M"
@@ -165,7 +155,7 @@ class Slurm:
             options["gres"] = f"gpu:{size.gpus}"
         if "requeue" not in given:
             options["no-requeue"] = "true"
-        options |= design.options | _time_options(design)
+        options |= design.options | time_options(design)
         options |= {"job-name": name, "output": f"{name}.log"}
         flags = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in options.items() if v != "false"]
         # The log's folder is made private, but the drone and its jobs get the account's own umask.
@@ -191,17 +181,6 @@ class Slurm:
         return {name for given in options for name in given.get("clusters", given.get("cluster", "")).split(",")}
 
 
-def _time_options(design: Design) -> dict[str, str]:
-    """Of the drone's least walltime and the site's own `time-min`, the longer holds."""
-    minutes = math.ceil(design.shape.walltime_s / 60)
-    key = next((key for key in design.options if "time-min".startswith(key)), "time-min")
-    if (given_s := _seconds(design.options.get(key, "0"))) is None:
-        return {"time": str(minutes)}  # it is "false", or for sbatch to judge
-    least = math.ceil(max(given_s, design.shape.least_walltime_s or 0) / 60)
-    # Slurm refuses a minimum above the limit, which a drone from the short end of a range would have.
-    return {"time": str(minutes), key: str(least) if 0 < least < minutes else "false"}
-
-
 def _remote_id(number: str, cluster: str) -> str:
     return f"{number};{cluster}" if cluster else number
 
@@ -222,19 +201,4 @@ def _rows(listing: str, cluster: str) -> Iterator[tuple[str, Listed]]:
     # A search, because a profile's last words may lack their line break.
     for match in filter(None, map(ROW.search, listing.splitlines())):
         number, state, elapsed, cores, name, reason = match.groups()
-        outcome = OUTCOMES.get(state)
-        detail = state if reason.strip() == "None" else f"{state} ({reason.strip()[:200]})"
-        phase = Phase.ENDED if outcome else PHASES.get(state, Phase.UNKNOWN)
-        remote_id = _remote_id(number, cluster)
-        hopeless = phase is Phase.PENDING and bool(HOPELESS.fullmatch(reason.strip()))
-        suspended = state in ("SUSPENDED", "STOPPED")
-        yield name, Listed(remote_id, phase, _seconds(elapsed), int(cores), outcome, detail, hopeless, suspended)
-
-
-def _seconds(time: str) -> int | None:
-    """Slurm's M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
-    if not re.fullmatch(r"([0-9]{1,9}-)?[0-9]{1,9}(:[0-9]{1,9}){0,2}", time):
-        return None
-    parts = re.split("[-:]", time)
-    sizes = (86400, 3600, 60, 1) if "-" in time else (3600, 60, 1) if len(parts) == 3 else (60, 1)
-    return sum(int(part) * size for part, size in zip(parts, sizes, strict=False))
+        yield name, listed(_remote_id(number, cluster), state, reason, seconds(elapsed), int(cores))
