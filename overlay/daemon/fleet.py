@@ -107,6 +107,8 @@ class Fleet:
             self.tell(name, f"told to go: {after.retiring}", now)
         if after.remote_id != before.remote_id and after.remote_id != name:
             self.tell(name, f"is job {after.remote_id} at {after.site}", now)
+        if before.started_at is None and after.started_at is not None:
+            self.notes.health.found_room(after)
         if after.state is State.ENDED:
             self._ended(after, now)
         elif after.state is not before.state:
@@ -124,7 +126,7 @@ class Fleet:
         self._logs[name] = text = "\n".join(one_line(line, 1000) for line in redact(text).splitlines())
         self._changed.add(name)
         lines = [line for line in text.splitlines() if line and not line.startswith("drone: exit")]
-        if drone.died_young and lines:
+        if (drone.died_young or (drone.outcome is Outcome.CANCELLED and "drone: failed" in text)) and lines:
             cause = next((line for line in lines if line.startswith("drone: failed")), lines[-1]).removeprefix(
                 "drone: "
             )
@@ -177,6 +179,8 @@ class Fleet:
             self._pause(drone, how, now)
         elif drone.outcome is Outcome.DONE:
             self.notes.health.proved(drone)
+        elif drone.outcome is Outcome.FULL and self.notes.health.found_full(drone, one_line(drone.detail), now):
+            log.info("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
         self._done.append(drone)
 
     def _pause(self, drone: Drone, cause: str, now: float) -> None:

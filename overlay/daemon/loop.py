@@ -205,7 +205,7 @@ class Daemon:
         for name in (
             setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
         ) - self._runners.keys():
-            runner = SiteRunner(name, self._fleet, setup, self._is_advertised, self._wake.set)
+            runner = SiteRunner(name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool)
             self._runners[name] = runner, self._tasks.create_task(runner.run())
 
     def _forget_drained_sites(self) -> None:
@@ -218,6 +218,10 @@ class Daemon:
     def _is_advertised(self, name: str) -> bool:
         view = self._observer.view
         return name in view.slots or name in view.used
+
+    def _sees_pool(self) -> bool:
+        view = self._observer.view
+        return not (view.stale or view.silent_schedds)
 
     def _warn(self, topic: str, message: str | None, *, trace: bool = False) -> None:
         """Log a trouble when it begins or changes, and show it in `status` while it lasts."""

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 class SiteStatus(Struct, kw_only=True):
-    state: str  # ok, paused, unreachable or removed
+    state: str  # ok, full, paused, unreachable or removed
     drones: int
     pending: int
     cores: int
@@ -100,10 +100,11 @@ def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Rea
         warnings += [
             f"{shape.name}: {text}" for text in fleet.notes.health.warnings(setup.designs[shape.key].digest, now)
         ]
-    paused = all(shape.paused for shape in site.shapes)
+    full = all(fleet.notes.health.is_full(setup.designs[shape.key].digest, now) for shape in site.shapes)
+    state = "full" if full else "paused" if all(shape.paused for shape in site.shapes) else "ok"
     held = Allowance(site, fleet.live(site.name), now)
     return SiteStatus(
-        state="removed" if not site.shapes else "unreachable" if error else "paused" if paused else "ok",
+        state="removed" if not site.shapes else "unreachable" if error else state,
         drones=held.drones,
         pending=held.pending,
         cores=held.cores,

@@ -6,16 +6,19 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from overlay.daemon.absences import Absences
 from overlay.daemon.fleet import Fleet
 from overlay.model.backoff import Backoff, back_off
-from overlay.model.drone import Drone, State, shape_in_name
+from overlay.model.drone import Drone, Outcome, State, shape_in_name
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
 from overlay.model.resources import Resources
 from overlay.model.site import shape_key
 from overlay.model.wording import one_line
 from overlay.setup import Setup
-from overlay.sites.backend import Accounting, Backend, DroneSpec, Place, Refused, SiteError
+from overlay.sites.backend import Accounting, Backend, DroneSpec, Full, Machines, Place, Refused, SiteError
 from overlay.sites.energy import is_plausible, split_rapl
 from overlay.sites.registry import open_backend
 from overlay.sites.script import drone_script
@@ -32,7 +35,13 @@ OVERDUE_S = 300
 
 class SiteRunner:
     def __init__(
-        self, name: str, fleet: Fleet, setup: Setup, is_advertised: Callable[[str], bool], replan: Callable[[], None]
+        self,
+        name: str,
+        fleet: Fleet,
+        setup: Setup,
+        is_advertised: Callable[[str], bool],
+        replan: Callable[[], None],
+        sees_pool: Callable[[], bool] = lambda: True,
     ) -> None:
         self.name = name
         self.setup = setup
@@ -41,6 +50,8 @@ class SiteRunner:
         self._fleet = fleet
         self._is_advertised = is_advertised
         self._replan = replan
+        self._sees_pool = sees_pool
+        self._absences = Absences()
         self._open: tuple[Place, Backend] | None = None
         self._trouble: Backoff | None = None
         self._no_accounting: Backoff | None = None
@@ -107,7 +118,8 @@ class SiteRunner:
 
     async def _tend(self, backend: Backend, grace_s: float) -> None:
         rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
-        await self._reconcile(rows, grace_s)
+        machine = backend.machine if isinstance(backend, Machines) else None
+        await self._reconcile(rows, grace_s, machine)
         listed = [(drone, rows[drone.name]) for drone in self._fleet.live(self.name) if drone.name in rows]
         doomed = [row.remote_id for drone, row in listed if drone.retiring and row.phase is Phase.PENDING]
         if doomed:
@@ -116,6 +128,31 @@ class SiteRunner:
             for drone, _ in stuck:
                 self._fleet.report(drone.name, Retire("it has outlived its walltime"), time.time())
             await backend.cancel([row.remote_id for _, row in stuck], only_pending=False)
+        # What is left of an ended drone goes with its log, if we know the drone.
+        spent = [
+            row.remote_id
+            for name, row in rows.items()
+            if row.remains and (row.phase is not Phase.ENDED or name not in self._fleet.drones)
+        ]
+        if spent := spent + (self._deserted(listed, machine) if machine else []):
+            await backend.cancel(spent[:BATCH], only_pending=False)
+
+    def _deserted(self, listed: list[tuple[Drone, Listed]], machine: str) -> list[str]:
+        """The ids of the machines that never joined the pool, or have left it."""
+        exempt = (Phase.LEAVING, Phase.PENDING) if machine == "pod" else (Phase.LEAVING,)
+        absent = [(drone, row) for drone, row in listed if row.phase not in exempt and self._sees_pool()]
+        self._absences.note(
+            (drone.name for drone, _ in absent if not self._is_advertised(drone.name)), time.monotonic()
+        )
+        found = []
+        for drone, row in absent:
+            design = self.setup.designs.get(drone.shape_key)
+            if cause := self._absences.verdict(drone, design.boot_timeout_s if design else 600, time.monotonic()):
+                found.append(row.remote_id)
+                if drone.joined_at is None and not drone.retiring:
+                    self._fleet.give_up(drone, cause, time.time())
+                self._fleet.report(drone.name, Retire(cause), time.time())
+        return found
 
     async def _close_ended(self, backend: Backend, deadline_s: float) -> None:
         if not (ended := self._fleet.awaiting_logs(self.name)[:BATCH]):
@@ -157,17 +194,20 @@ class SiteRunner:
             if joules:
                 self._fleet.tell(drone.name, f"cannot have drawn the {joules:.3g} J that {source} gives", time.time())
 
-    async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float) -> None:
+    async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float, machine: str | None) -> None:
         now = time.time()
         for name, row in rows.items():
             if name not in self._fleet.drones and row.phase is not Phase.ENDED and not await self._fleet.recall(name):
                 self._fleet.add(self._stray(name, row, now), now)
+            if machine == "vm" and (drone := self._fleet.drones.get(name)) and _stopped_unseen(drone, row):
+                row = replace(row, outcome=Outcome.FAILED, detail="it powered off without having joined the pool")
             self._fleet.report(name, row, now)
             if row.hopeless and (drone := self._fleet.drones.get(name)) and not drone.retiring:
                 self._fleet.give_up(drone, f"can never start at its site: {one_line(row.detail)}", now)
         for drone in self._fleet.live(self.name):
             if drone.name not in rows:
-                self._fleet.report(drone.name, Unlisted(grace_s, self._is_advertised(drone.name)), now)
+                unlisted = Unlisted(grace_s, self._is_advertised(drone.name), evicted=machine == "pod")
+                self._fleet.report(drone.name, unlisted, now)
 
     def _stray(self, name: str, row: Listed, now: float) -> Drone:
         shape_name = shape_in_name(name, self.setup.config.name, self.name) or ""
@@ -203,7 +243,7 @@ class SiteRunner:
             async with asyncio.timeout(deadline_s):
                 remote_id = await backend.launch(DroneSpec(name=name, design=design, script=script))
         except Refused as error:
-            fleet.report(name, Rejected(str(error)), time.time())
+            fleet.report(name, Rejected(str(error), full=isinstance(error, Full)), time.time())
         except SiteError as error:
             fleet.report(name, Unanswered(str(error)), time.time())
             fleet.tell(name, f"may or may not have been submitted: {error}", time.time(), logging.WARNING)
@@ -217,6 +257,12 @@ class SiteRunner:
     def _survey_due_at(self) -> float:
         quiet = all(drone.site != self.name or drone.state is State.PLANNED for drone in self._fleet.drones.values())
         return self._surveyed_at + self.setup.config.cycle_s * (QUIET_CYCLES if quiet else 1)
+
+
+def _stopped_unseen(drone: Drone, row: Listed) -> bool:
+    """A VM powers off in the same way whether its drone failed or not."""
+    unseen = drone.joined_at is None and drone.submitted_at is not None and not drone.retiring
+    return unseen and row.phase is Phase.ENDED and row.outcome is Outcome.DONE
 
 
 def _is_overdue(drone: Drone, row: Listed) -> bool:

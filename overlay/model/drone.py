@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     FAILED = "failed"
     REFUSED = "refused"
+    FULL = "full"  # its site had no room for it
     LOST = "lost"
 
 

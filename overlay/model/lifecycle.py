@@ -36,6 +36,7 @@ class Rejected(Struct, frozen=True):
     """The site certainly started nothing."""
 
     cause: str
+    full: bool = False
 
 
 class Unanswered(Struct, frozen=True):
@@ -55,6 +56,7 @@ class Listed(Struct, frozen=True):
     detail: str = ""
     hopeless: bool = False  # pending, for a reason that waiting does not cure
     suspended: bool = False
+    remains: bool = False  # it is over, and stays at its site until it is cancelled
 
 
 class Unlisted(Struct, frozen=True):
@@ -62,6 +64,7 @@ class Unlisted(Struct, frozen=True):
 
     grace_s: float  # how long an unanswered submission may still arrive
     advertised: bool = False
+    evicted: bool = False  # its site removes what it pre-empts without a trace
 
 
 class Advertised(Struct, frozen=True):
@@ -90,7 +93,8 @@ def advance(drone: Drone, report: Report, now: float) -> Drone:
         case Accepted():
             return replace(drone, remote_id=report.remote_id)
         case Rejected():
-            return _end(drone, Outcome.REFUSED, report.cause, now) if drone.state in NOT_STARTED else drone
+            outcome = Outcome.FULL if report.full else Outcome.REFUSED
+            return _end(drone, outcome, report.cause, now) if drone.state in NOT_STARTED else drone
         case Unanswered():
             return replace(drone, detail=report.cause)
         case Listed():
@@ -131,6 +135,9 @@ def _listed(drone: Drone, row: Listed, now: float) -> Drone:
         started_at = now - row.elapsed_s if drone.started_at is None else drone.started_at
         drone = replace(drone, started_at=started_at)
         return _end(drone, row.outcome or Outcome.DONE, row.detail, min(now, started_at + row.elapsed_s))
+    if row.outcome is Outcome.PREEMPTED:
+        # However the rest of its end is seen, neither its shape nor its jobs are to blame.
+        drone = replace(drone, retiring=drone.retiring or "its site has pre-empted it")
     drone = _running(drone, now - (row.elapsed_s or 0))
     return replace(drone, state=State.DRAINING) if row.phase is Phase.LEAVING else drone
 
@@ -151,7 +158,8 @@ def _unlisted(drone: Drone, report: Unlisted, now: float) -> Drone:
     if started_at is None:
         started_at = max(drone.pending_at or 0, drone.requested_at, gone_at - drone.walltime_s)
     ended_at = min(gone_at, started_at + drone.walltime_s)
-    return _end(replace(drone, started_at=started_at), Outcome.LOST, "the site no longer lists it", ended_at)
+    outcome = Outcome.PREEMPTED if report.evicted and not drone.retiring else Outcome.LOST
+    return _end(replace(drone, started_at=started_at), outcome, "the site no longer lists it", ended_at)
 
 
 def _running(drone: Drone, started_at: float) -> Drone:

@@ -28,6 +28,7 @@ class Health(Struct):
     failing: dict[str, Backoff] = field(default_factory=dict)
     differing: dict[str, Difference] = field(default_factory=dict)
     shunned: dict[str, Backoff] = field(default_factory=dict)  # by digest and job class
+    full: dict[str, Backoff] = field(default_factory=dict)
 
     def died_young(self, drone: Drone, cause: str, now: float) -> bool:
         """Returns whether this began a pause. Drones that were launched together fail as one."""
@@ -36,6 +37,22 @@ class Health(Struct):
             return False
         self.failing[drone.design] = back_off(last, cause, now, first_s=15, longest_s=1800)
         return True
+
+    def found_full(self, drone: Drone, cause: str, now: float) -> bool:
+        """Returns whether this began a wait. It is no failure, so no single drone has to prove the shape after it."""
+        last = self.full.get(drone.design)
+        if last and drone.requested_at <= last.failed_at:
+            return False
+        self.full[drone.design] = back_off(last, cause, now, first_s=15, longest_s=600)
+        return True
+
+    def found_room(self, drone: Drone) -> None:
+        """It has started."""
+        if (last := self.full.get(drone.design)) and drone.requested_at > last.failed_at:
+            del self.full[drone.design]
+
+    def is_full(self, digest: str, now: float) -> bool:
+        return digest in self.full and now < self.full[digest].until
 
     def explain_failure(self, drone: Drone, cause: str) -> None:
         if last := self.failing.get(drone.design):
@@ -88,6 +105,8 @@ class Health(Struct):
     def pause(self, digest: str, now: float) -> str | None:
         if (pause := self.failing.get(digest)) and now < pause.until:
             return f"paused until {moment(pause.until)} after {counted(pause.failures, 'failure')}: {pause.cause}"
+        if self.is_full(digest, now):
+            return f"full, and tried again at {moment(self.full[digest].until)}: {self.full[digest].cause}"
         return None
 
     def is_probing(self, digest: str, now: float) -> bool:
@@ -104,8 +123,10 @@ class Health(Struct):
 
     def warnings(self, digest: str, now: float) -> list[str]:
         found = []
-        if pause := self.failing.get(digest):
-            found.append(self.pause(digest, now) or f"trying one drone at a time after: {pause.cause}")
+        if paused := self.pause(digest, now):
+            found.append(paused)
+        elif pause := self.failing.get(digest):
+            found.append(f"trying one drone at a time after: {pause.cause}")
         if difference := self.differing.get(digest):
             found.append(f"{difference.backoff.cause}. Correct the shape; until then, demand goes by what was found")
         shunned = {pause.cause for key, pause in self.shunned.items() if key.startswith(digest) and now < pause.until}
@@ -114,11 +135,13 @@ class Health(Struct):
     def try_again(self, now: float) -> None:
         self.failing = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.failing.items()}
         self.shunned = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.shunned.items()}
+        self.full = {}
 
     def forget_old(self, now: float) -> None:
         old = now - FORGET_AFTER_S
         self.failing = {key: pause for key, pause in self.failing.items() if pause.until > old}
         self.shunned = {key: pause for key, pause in self.shunned.items() if pause.until > old}
+        self.full = {key: pause for key, pause in self.full.items() if pause.until > old}
         self.differing = {key: found for key, found in self.differing.items() if found.backoff.until > old}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -78,6 +78,14 @@ class Accounting(Protocol):
 
     async def measure_energy(self, remote_ids: Mapping[str, str]) -> Mapping[str, float]:
         """Return the joules that these ended drones drew, by name as given. Leave out those without a figure."""
+
+
+@runtime_checkable
+class Machines(Protocol):
+    """A back end whose drones have machines of their own, which are cancelled if the pool does not show them."""
+
+    # A pod may be pending for as long as its cluster is full, and leaves no trace when it is evicted.
+    machine: Literal["vm", "pod"]
 
 
 LOG_TAIL_BYTES = 4000
