@@ -11,6 +11,7 @@ from overlay.lab.condor import DRONE_RIGHTS, OVERLAY_RIGHTS, Pool, schedd_name
 from overlay.lab.host import Host
 from overlay.lab.programs import find_programs
 from overlay.lab.slurm import set_up_slurm
+from overlay.lab.slurmrestd import start_slurmrestd
 from overlay.lab.sshd import set_up_sshd
 
 
@@ -63,6 +64,12 @@ class Lab:
         self.start(name)
         self._pool.introduce(self.overlay_token, name)
         return schedd_name(name)
+
+    def add_slurmrestd(self) -> dict[str, Any]:
+        """Start Slurm's REST service, and return the `rest:` settings of a site behind it."""
+        url = start_slurmrestd(self._host)
+        token = self._host.write("slurm.token", self.run("scontrol", "token", "lifespan=86400"), 0o600)
+        return {"url": url, "user": self.user, "token_file": str(token)}
 
     def start(self, name: str) -> None:
         """Start a stopped daemon, and wait until it answers."""
