@@ -2,10 +2,11 @@
 # Runs one HTCondor startd on a worker until it is idle, drained or out of time. Needs no privilege and no daemon.
 #
 # Overlay puts these before it:
-#   variables  name, walltime, exit_margin, idle_exit, ask_every, boot_timeout,
-#              condor_dir, tarball_url, tarball_sha256, scratch_dir (each may be empty)
+#   variables  name, nodes, walltime, exit_margin, idle_exit, ask_every, boot_timeout,
+#              condor_dir, tarball_url, tarball_path, tarball_sha256, scratch_dir, token_ends_at (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
 #   files      energy.sh, orders.sh
+#              relay.sh, command.sh
 # An argument, if given, is where to leave a link to the scratch folder, for whoever cleans up after a SIGKILL.
 # shellcheck disable=SC2154,SC2329,SC2015
 
@@ -24,6 +25,7 @@ finish() {
         kill -s QUIT "$master" 2>/dev/null
         wait "$master"
     fi
+    stop_command
     [ -z "$advertised" ] || withdraw_ads
     cd /
     if [ -n "$home" ]; then
@@ -37,8 +39,9 @@ finish() {
 
 # A batch system signals every process. That kills condor_procd, and the startd may then die with its ads in place.
 withdraw_ads() {
-    printf '%s\n' 'MyType = "Query"' 'TargetType = "Machine"' "Requirements = OverlayDrone =?= \"$name\"" |
-        (PATH=$condor_dir/sbin:$condor_dir/bin:$PATH as_pilot timeout 10 condor_advertise INVALIDATE_STARTD_ADS) \
+    printf '%s\n' 'MyType = "Query"' 'TargetType = "Machine"' "Requirements = $own_slots" |
+        (PATH=$condor_dir/sbin:$condor_dir/bin:$PATH \
+            as_pilot timeout 10 env ${preload:+"LD_PRELOAD=$preload"} condor_advertise INVALIDATE_STARTD_ADS) \
             >/dev/null 2>&1
 }
 
@@ -52,6 +55,11 @@ find_end() {
         '' | *[!0-9]*) ;;
         *) [ "$granted" -ge "$end" ] || end=$granted ;;
     esac
+    # It has waited longer in the queue than its token allows for, and the daemon has not cancelled it in time.
+    if [ "${token_ends_at:-$end}" -lt "$end" ]; then
+        end=$token_ends_at
+        [ $((2 * (end - began))) -ge "$walltime" ] || { say "leaving: too little is left of its token" && exit 0; }
+    fi
     end=$((end - exit_margin))
 }
 
@@ -83,23 +91,26 @@ make_home() {
 }
 
 fetch_condor() {
-    if command -v curl >/dev/null; then
+    origin=${tarball_path:-$tarball_url}
+    if [ -n "$tarball_path" ]; then
+        cp "$tarball_path" condor.tar || fail "cannot read $origin. Do the workers share work_dir with the login node?"
+    elif command -v curl >/dev/null; then
         curl --fail --silent --show-error --location --retry 2 --output condor.tar "$tarball_url"
     else
         wget --no-verbose --tries=3 --output-document=condor.tar "$tarball_url"
     fi || fail "cannot download $tarball_url"
     sum=$(sha256sum <condor.tar)
-    [ "${sum%% *}" = "$tarball_sha256" ] || fail "$tarball_url has the checksum ${sum%% *}, not $tarball_sha256"
-    mkdir condor && tar -xf condor.tar -C condor || fail "cannot unpack $tarball_url"
+    [ "${sum%% *}" = "$tarball_sha256" ] || fail "$origin has the checksum ${sum%% *}, not $tarball_sha256"
+    mkdir condor && tar -xf condor.tar -C condor || fail "cannot unpack $origin"
     rm condor.tar
     for found in "$home"/condor "$home"/condor/* "$home"/condor/*/*; do
         [ ! -x "$found/sbin/condor_master" ] || { condor_dir=$found && return; }
     done
-    fail "$tarball_url holds no sbin/condor_master"
+    fail "$origin holds no sbin/condor_master"
 }
 
 find_condor() {
-    if [ -n "$tarball_url" ]; then
+    if [ -n "$tarball_path$tarball_url" ]; then
         fetch_condor
     elif [ -z "$condor_dir" ]; then
         # An ordinary account's PATH often has HTCondor's tools but not its daemons.
@@ -130,13 +141,14 @@ lend_folders() {
 whole_config() {
     printf '%s\n' "RELEASE_DIR = $condor_dir" "LIBEXEC = $libexec" "LOCAL_DIR = $home" "OVERLAY_ENDS_AT = $end"
     echo "OVERLAY_LONGEST_IDLE = $((boot_timeout + idle_exit + patience))"
+    printf '%s\n' "OVERLAY_NODE = $node" "OVERLAY_NODE_IS_IDLE = $node_is_idle"
     print_order
     print_config
 }
 
 # The copy keeps the file's owner and mode. If the disk is full, the next round tries again.
 reconfigure() {
-    wanted="$draining $routed_only $screening $unsteered $gap $gap_since $patience"
+    wanted="$draining $routed_only $screening $unsteered $gap $gap_since $patience $node_is_idle"
     [ "$wanted" != "$configured" ] && cp -p config config.new && whole_config >config.new && mv config.new config ||
         return 0
     configured=$wanted
@@ -149,14 +161,14 @@ start_condor() {
     export CONDOR_CONFIG="$home/config"
     fetch_order
     reconfigure
-    (as_pilot "$condor_dir/sbin/condor_master" -f) </dev/null &
+    (as_pilot env ${preload:+"LD_PRELOAD=$preload"} "$condor_dir/sbin/condor_master" -f) </dev/null &
     master=$! advertised=yes
 }
 
 ask_pool() {
     tool=$1
     shift
-    (as_pilot timeout 10 "$condor_dir/bin/$tool" "$@") </dev/null
+    (as_pilot timeout 10 env ${preload:+"LD_PRELOAD=$preload"} "$condor_dir/bin/$tool" "$@") </dev/null
 }
 
 read_log() { (as_pilot cat "log/$1") 2>/dev/null; }
@@ -172,14 +184,14 @@ join_pool() {
     # A collector that is away is worth waiting for; one that has refused our token twice is not.
     refused='Failed to authenticate|AUTHENTICATE:1003|DENIED|requesting a token'
     pause=1
-    until [ -n "$(ask_pool condor_status -constraint "OverlayDrone == \"$name\"" -af Name 2>status)" ]; do
+    until [ -n "$(ask_pool condor_status -constraint "$own_slots" -af Name 2>status)" ]; do
         kill -0 "$master" 2>/dev/null || fail_with_logs "HTCondor stopped before it joined the pool"
         waited=$(($(now) - began))
         if [ "$waited" -ge 10 ] && [ "$(read_log StartLog | cat - status | grep -Ec "$refused")" -ge 2 ]; then
-            fail_with_logs "the collector refuses the drone. Check drone.token_file and the rights of its identity"
+            fail_with_logs "the collector refuses the drone. Check drone.token_file or signing_key, and its rights"
         fi
         if [ "$waited" -ge "$boot_timeout" ] || [ "$(now)" -ge "$end" ]; then
-            fail_with_logs "it could not join the pool in ${waited}s. Can the worker reach the collector?"
+            fail_with_logs "it could not join the pool in ${waited}s. Can the worker reach the collector${preload:+ by its relay}?"
         fi
         [ "$waited" -lt 20 ] || pause=5
         sleep "$pause"
@@ -196,6 +208,16 @@ is_busy() {
     [ execute -nt looked ] && : >looked
 }
 
+# The nodes of one drone leave together, since the site frees none before the last. Each says in its ad that it is ready.
+all_nodes_are_idle() {
+    [ "$nodes" -gt 1 ] || return 0
+    node_is_idle=true
+    [ $((time - compared_at)) -ge "$poll" ] || return
+    compared_at=$time
+    others="OverlayDrone == \"$name\" && OverlayNode != \"$node\" && PartitionableSlot && !OverlayNodeIsIdle"
+    [ -z "$(ask_pool condor_status -constraint "$others" -af Name 2>/dev/null)" ]
+}
+
 serve() {
     busy_at=$(now) leaving=''
     : >looked
@@ -205,9 +227,10 @@ serve() {
             say "leaving: the walltime is up"
             exit 0
         fi
-        ! is_busy || busy_at=$time
+        ! is_busy || busy_at=$time node_is_idle=false
         if [ -z "$leaving" ] && [ "$busy_at" -lt "$time" ]; then
-            [ $((time - busy_at)) -lt "$idle_exit" ] || ! may_leave_idle || leaving="idle for ${idle_exit}s"
+            [ $((time - busy_at)) -lt "$idle_exit" ] || ! may_leave_idle || ! all_nodes_are_idle ||
+                leaving="idle for ${idle_exit}s"
             [ "$draining" = false ] || leaving=drained
             # Gracefully, so that a job which starts in this very second still runs to its end.
             [ -z "$leaving" ] || { say "leaving: $leaving" && kill -s TERM "$master"; }
@@ -224,6 +247,8 @@ serve() {
 }
 
 home='' master='' watchdog='' advertised='' configured='' scratch_link=${1:-} began=$(now)
+node=$(uname -n)-$$ node_is_idle=false compared_at=0 own_slots="OverlayDrone =?= \"$name\""
+[ "$nodes" = 1 ] || own_slots="$own_slots && OverlayNode =?= \"$node\""
 trap finish EXIT
 trap 'say "leaving: stopped by a signal"; exit 143' HUP INT QUIT TERM
 say "$name started on $(uname -n) as process $$"
@@ -236,10 +261,10 @@ watchdog=$!
 find_end
 set_up
 start_meter
-make_home
-find_condor
+[ -n "$own_command" ] || { make_home; find_condor; find_relay; }
 kill "$watchdog"
 watchdog=''
+[ -z "$own_command" ] || run_command
 start_condor
 join_pool
 serve

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from overlay.config.drone import DroneConfig, Tarball
+from overlay.config.drone import DroneConfig, Relay, SigningKey, Tarball
 from overlay.config.schema import Config, ShapeConfig, SiteConfig
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.site import Shape
@@ -26,6 +26,7 @@ DIGESTED_SHAPE = (
     "Shape(site={0.site!r}, name={0.name!r}, size={0.size!r}, walltime_s={0.walltime_s}, usable_s={0.usable_s}, "
     "price=0, idle_exit_s={0.idle_exit_s}, paused=None, probing=False){1}"
 )
+OPTIONAL = ("signing_key", "relay", "command", "staged_at")
 OS_PATTERN = re.compile(r"([A-Za-z]+)([0-9]*)")
 
 
@@ -44,13 +45,19 @@ class Design(Struct, frozen=True, kw_only=True):
     boot_timeout_s: int
     exit_margin_s: int
     condor_config: dict[str, str]
+    # Those below count for the digest only when they are given.
+    signing_key: SigningKey | None = None
+    relay: Relay | None = None
+    command: str | None = None
+    staged_at: str | None = None  # the tarball's path on the workers, once the daemon has brought it there
 
     @property
     def digest(self) -> str:
         """Changes with anything that could make a drone behave differently."""
         shape = DIGESTED_SHAPE.format(self.shape, self.shape.least_walltime_s or "")
         shape += f" on {self.shape.nodes}" if self.shape.nodes > 1 else ""
-        rest = ", ".join(f"{key}={value!r}" for key, value in asdict(self).items() if key != "shape")
+        unused = {"shape", *(key for key in OPTIONAL if getattr(self, key) is None)}
+        rest = ", ".join(f"{key}={value!r}" for key, value in asdict(self).items() if key not in unused)
         return hashlib.sha256(f"Design(shape={shape}, {rest})".encode()).hexdigest()[:12]
 
     def lasting(self, walltime_s: int, least_walltime_s: int | None) -> "Design":
@@ -108,12 +115,15 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
         boot_timeout_s=drone.boot_timeout_s or 600,
         exit_margin_s=exit_margin_s,
         condor_config=drone.condor_config,
+        signing_key=drone.signing_key,
+        relay=drone.relay,
+        command=drone.command or None,
     )
 
 
 def _fill_kwh(shape: ShapeConfig) -> float | None:
     if shape.fill_kwh is None and shape.watts and shape.watts.busy:
-        return shape.cores * shape.watts.busy / 1000 * shape.walltime_s / 3600 / 4
+        return shape.nodes * shape.cores * shape.watts.busy / 1000 * shape.walltime_s / 3600 / 4
     return shape.fill_kwh
 
 
@@ -121,6 +131,8 @@ def _inherit(outer: DroneConfig, inner: DroneConfig) -> DroneConfig:
     given = {key: value for key, value in asdict(inner).items() if value is not None}
     if inner.condor_dir or inner.condor_tarball:
         given |= {"condor_dir": inner.condor_dir, "condor_tarball": inner.condor_tarball}
+    if inner.token_file or inner.signing_key:
+        given |= {"token_file": inner.token_file, "signing_key": inner.signing_key}
     # HTCondor ignores letter case, and takes the last line.
     replaced = {key.lower() for key in inner.condor_config}
     kept = {key: value for key, value in outer.condor_config.items() if key.lower() not in replaced}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from overlay.config.design import OS_PATTERN, designs
-from overlay.config.drone import DroneConfig
+from overlay.config.drone import DroneConfig, drone_problems
 from overlay.config.ranges import bounds, cores_by_name, expanded, range_problems
 from overlay.config.reader import Keys, Source, read
 from overlay.config.schema import BudgetConfig, Config, WrittenConfig, WrittenShape, WrittenSite
@@ -22,6 +22,7 @@ RESERVED = re.compile(
     re.IGNORECASE,
 )
 SQLITE = "sqlite:///"
+MOST_NODES = 1024
 
 
 def load(source: Source, *, must_exist: bool = True) -> Config:
@@ -61,6 +62,9 @@ def _problems(config: Config, source: Source) -> Problems:
         if (least_s := shape.least_walltime_s or shape.walltime_s) <= shape.walltime_s - shape.usable_s:
             keys = ("sites", shape.site, "shapes", shape.name, "walltime")
             yield keys, f"{span(least_s)} leaves no time for jobs. Lengthen it, or shorten drone.boot"
+        if shape.nodes > 1 and design.command:
+            keys = ("sites", shape.site, "shapes", shape.name, "nodes")
+            yield keys, "nodes that drone.command starts could not leave together. Remove one of the two"
 
 
 def _case_twins(names: Iterable[str], keys: Keys) -> Problems:
@@ -72,6 +76,7 @@ def _case_twins(names: Iterable[str], keys: Keys) -> Problems:
 
 def _drone(drone: DroneConfig, keys: Keys) -> Problems:
     yield from _case_twins(drone.condor_config, (*keys, "condor_config"))
+    yield from (((*keys, *inner), message) for inner, message in drone_problems(drone))
     if drone.condor_dir and drone.condor_tarball:
         yield (*keys, "condor_tarball"), "condor_dir is given too. Keep one"
     for key, value in drone.condor_config.items():
@@ -92,7 +97,11 @@ def _site(site: WrittenSite, keys: Keys) -> Problems:
         yield (*keys, "shapes", *inner), message
     if site.budget:
         yield from _budget(site.budget, site, (*keys, "budget"))
-    least_cores = site.min_drones * min(min(bounds(shape.cores)) for shape in site.shapes.values())
+    for number, downtime in enumerate(site.downtimes):
+        if downtime.ends_at <= downtime.starts_at:
+            cure = "A date alone means its 00:00 UTC: give the next day, or a time like 2027-03-31T18:00+02:00"
+            yield (*keys, "downtimes", number, "until"), f'this is not later than "from". {cure}'
+    least_cores = site.min_drones * min(min(bounds(shape.cores)) * shape.nodes for shape in site.shapes.values())
     for limit, most, least in (
         ("drones", site.limits.drones, site.min_drones),
         ("cores", site.limits.cores, least_cores),
@@ -109,8 +118,10 @@ def _site(site: WrittenSite, keys: Keys) -> Problems:
 
 def _shape(shape: WrittenShape, site: WrittenSite, keys: Keys) -> Problems:
     yield from _drone(shape.drone, (*keys, "drone"))
+    if shape.nodes > MOST_NODES:
+        yield (*keys, "nodes"), f"a drone has at most {MOST_NODES} nodes. Give fewer"
     # A limit of 0 is how a site is closed for a while.
-    if site.limits.cores and (cores := max(bounds(shape.cores))) > site.limits.cores:
+    if site.limits.cores and (cores := max(bounds(shape.cores)) * shape.nodes) > site.limits.cores:
         cause = f"{cores} cores are more than the site's limit of {site.limits.cores}, so it could never start"
         yield (*keys, "cores"), f"{cause}. Shrink the shape or raise limits.cores"
     if shape.os and not OS_PATTERN.fullmatch(shape.os):

@@ -1,47 +1,102 @@
 """The shell script that is a drone: its settings, token and HTCondor configuration, and then drones/*.sh."""
 
 import shlex
+import time
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlsplit
 
 from overlay.config.design import Design
+from overlay.config.minting import mint
 from overlay.config.start import TERMS, WITHOUT_ORDERS, start_expression
 from overlay.config.token import read_tokens
+from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.backend import Refused
 
 
 def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime_s: int) -> str:
-    try:
-        token = read_tokens(design.token_file) if design.token_file else ""
-    except ValueError as error:
-        raise Refused(f"drone.token_file: {error}") from None
-    tarball = design.condor_tarball
+    token, token_ends_at = _token(name, design)
+    tarball, relay = design.condor_tarball, urlsplit(design.relay.url if design.relay else "")
     words = {
         "name": name,
         "drone_cores": design.shape.size.cores,
+        "nodes": design.shape.nodes,
         "walltime": design.shape.walltime_s,
         "exit_margin": design.exit_margin_s,
         "idle_exit": idle_exit_s,
         "ask_every": min(120, design.shape.idle_exit_s // 4 + 1),
         "boot_timeout": design.boot_timeout_s,
-        "tarball_url": tarball.url if tarball else "",
+        "tarball_url": (tarball.url or "") if tarball and not tarball.is_staged else "",
+        "tarball_path": design.staged_at or "",
         "tarball_sha256": tarball.sha256.lower() if tarball else "",
+        "token_ends_at": token_ends_at or "",
+        "relay_kind": relay.scheme,
+        "relay_host": relay.hostname or "",
+        "relay_port": relay.port or "",
+        "own_command": design.command or "",
     }
     folders = {"condor_dir": design.condor_dir or "", "scratch_dir": design.scratch_dir or ""}
+    folders["relay_library"] = (design.relay and design.relay.library) or ""
     lines = [
         "#!/bin/sh",
         *(f"{key}={shlex.quote(str(value))}" for key, value in words.items()),
         *(f"{key}={_folder(value)}" for key, value in folders.items()),
+        *_exports(_tardis_variables(name, design)),
+        *("mark_condor() {", ":", *_exports(_marks(name, design) if design.command else {}), "}"),
         "set_up() {",
         ":",
         *(f"run_setup {number} {shlex.quote(line)}" for number, line in enumerate(design.setup, 1)),
         "}",
         _printer("print_token", token),
         _printer("print_config", _condor_config(name, design, default_runtime_s)),
-        *map(_shipped, ("energy.sh", "orders.sh", "launcher.sh")),
+        *map(_shipped, ("energy.sh", "orders.sh", "relay.sh", "command.sh", "launcher.sh")),
     ]
     return "\n".join(lines)
+
+
+def _token(name: str, design: Design) -> tuple[str, int | None]:
+    """With its end, if it is this drone's own."""
+    try:
+        if key := design.signing_key:
+            now, lifetime_s = int(time.time()), key.queue_wait_s + design.shape.walltime_s
+            return mint(key, name, now, lifetime_s), now + lifetime_s
+        return read_tokens(design.token_file) if design.token_file else "", None
+    except ValueError as error:
+        raise Refused(f"drone.{'signing_key' if design.signing_key else 'token_file'}: {error}") from None
+
+
+def _tardis_variables(name: str, design: Design) -> dict[str, object]:
+    """In the units that TARDIS uses for an HTCondor pool: MiB of memory, and KiB of disk."""
+    size = design.shape.size
+    disk = {} if size.disk_mb == ANY_DISK_MB else {"TardisDroneDisk": size.disk_mb * 1024}
+    return {"TardisDroneUuid": name, "TardisDroneCores": size.cores, "TardisDroneMemory": size.memory_mb, **disk}
+
+
+def _marks(name: str, design: Design) -> dict[str, object]:
+    """What an HTCondor that the site starts itself needs, for the daemon to know its slots and for it to leave."""
+    identity = _identity(name, design)
+    settings = {
+        "STARTD_NAME": f"{name}@$(FULL_HOSTNAME)",
+        "STARTD_ATTRS": ", ".join(["$(STARTD_ATTRS)", "OverlayEndsAt", *identity]),
+        "DAEMON_SHUTDOWN": "($(DAEMON_SHUTDOWN:false)) || STARTD_StartTime =?= 0",
+        **identity,
+    }
+    return {f"_CONDOR_{key}": value for key, value in settings.items()}
+
+
+def _identity(name: str, design: Design) -> dict[str, str]:
+    return {
+        "OverlayDrone": _literal(name),
+        "TardisDroneUuid": _literal(name),
+        "OverlayInstance": _literal(name.partition(".")[0]),
+        "OverlaySite": _literal(design.shape.site),
+        "OverlayShape": _literal(design.shape.name),
+    }
+
+
+def _exports(variables: dict[str, object]) -> list[str]:
+    return [f"export {key}={shlex.quote(str(value))}" for key, value in variables.items()]
 
 
 def _folder(path: str) -> str:
@@ -56,17 +111,15 @@ def _printer(function: str, text: str) -> str:
 def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     shape = design.shape
     attributes = {key: _literal(value) for key, value in design.advertised.items()} | {
-        "OverlayDrone": _literal(name),
-        "TardisDroneUuid": _literal(name),
-        "OverlayInstance": _literal(name.partition(".")[0]),
-        "OverlaySite": _literal(shape.site),
-        "OverlayShape": _literal(shape.name),
+        **_identity(name, design),
         "OverlayEndsAt": "$(OVERLAY_ENDS_AT)",
         "OverlayDefaultRuntime": str(default_runtime_s),
         **{key: f"$(ORDER_{key})" for key in ("OverlayDraining", *WITHOUT_ORDERS)},
         **TERMS,
         "ClassAdLifetime": "3 * $(UPDATE_INTERVAL)",
     }
+    if shape.nodes > 1:
+        attributes |= {"OverlayNode": '"$(OVERLAY_NODE)"', "OverlayNodeIsIdle": "$(OVERLAY_NODE_IS_IDLE)"}
     settings = {
         "OVERLAY_DRONE": name,
         "COLLECTOR_HOST": design.collector,
@@ -77,10 +130,15 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
         # With this prefix, an attribute called Log or Spool does not replace the setting of that name.
         **{f"SLOT_TYPE_1_{key}": value for key, value in attributes.items()},
     }
+    if shape.nodes > 1:
+        # Its name tells it from the others, and it stays for as long as any of them has work.
+        settings |= {"MASTER_NAME": f"{name}@$(OVERLAY_NODE)", "STARTD_NOCLAIM_SHUTDOWN": shape.walltime_s}
     if shape.size.gpus:
         settings["MACHINE_RESOURCE_INVENTORY_GPUs"] = "$(LIBEXEC)/condor_gpu_discovery -properties"
     else:
         settings["STARTD_DETECT_GPUS"] = ""
+    if design.relay:
+        settings["ENABLE_IPV6"] = "false"
     if "NETWORK_INTERFACE" in map(str.upper, design.condor_config):
         settings["BIND_ALL_INTERFACES"] = "false"
     lines = [f"{key} = {value}" for key, value in (*settings.items(), *design.condor_config.items())]
