@@ -6,7 +6,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from overlay.config.design import Design, designs
+from overlay.config.drone import DroneConfig
 from overlay.config.load import load, state_file
+from overlay.config.minting import read_signing_key
 from overlay.config.reader import Keys, Source, suggest
 from overlay.config.schema import Config, PolicyConfig, Signal, SiteConfig
 from overlay.config.signals import signals_of
@@ -17,6 +19,7 @@ from overlay.model.snapshot import PolicySettings
 from overlay.policy.decide import POLICIES, open_policy
 from overlay.sites.backend import NotInstalled, Place
 from overlay.sites.registry import backends, open_backend
+from overlay.sites.staging import can_stage, check_tarball
 
 USUAL_WAIT_PRICE = 0.02
 
@@ -93,7 +96,9 @@ def load_setup(path: Path, *, credentials: bool = True) -> Setup:
     for keys, message in _policy_problems(config.policy):
         source.complain(("policy", *keys), message)
     for keys, message in (
-        (*_token_problems(config), *_key_problems(config), *_site_problems(setup)) if credentials else ()
+        (*_token_problems(config), *_drone_problems(setup), *_key_problems(config), *_site_problems(setup))
+        if credentials
+        else ()
     ):
         source.complain(keys, message)
     source.raise_problems()
@@ -121,6 +126,32 @@ def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:
                 read_tokens(path)
         except ValueError as error:
             yield (*keys, "token_file"), str(error)
+
+
+def _drone_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:
+    drones: dict[Keys, DroneConfig] = {(): setup.config.drone}
+    for name, site in setup.config.sites.items():
+        drones["sites", name] = site.drone
+        drones |= {("sites", name, "shapes", key): shape.drone for key, shape in site.shapes.items()}
+    for keys, drone in drones.items():
+        try:
+            if drone.signing_key:
+                read_signing_key(drone.signing_key)
+        except ValueError as error:
+            yield (*keys, "drone", "signing_key", "file"), str(error)
+        try:
+            if (tarball := drone.condor_tarball) and tarball.file:
+                check_tarball(tarball.file, tarball.sha256, tarball.file)
+        except (OSError, ValueError) as error:
+            yield (*keys, "drone", "condor_tarball", "file"), str(error)
+    for design in setup.designs.values():
+        if (
+            design.condor_tarball
+            and design.condor_tarball.is_staged
+            and not can_stage(setup.config.sites[design.shape.site])
+        ):
+            cure = "Give this site a condor_tarball.url that its workers can fetch, or a condor_dir"
+            yield ("sites", design.shape.site, "drone"), f"HTCondor can be staged only through a shell. {cure}"
 
 
 def _key_problems(config: Config) -> Iterator[tuple[Keys, str]]:

@@ -9,6 +9,7 @@ import click
 from overlay.cli.model_printing import print_runs
 from overlay.cli.signal_printing import print_signals
 from overlay.cli.tables import print_json, print_table
+from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import signal_remarks, tokenless_shapes
 from overlay.model.drone import Drone
@@ -27,7 +28,7 @@ def print_check(setup: Setup, rights: Sequence[Right], as_json: bool) -> None:
         click.echo(
             f"Without drone.token_file, drones of {', '.join(shapes)} cannot prove themselves to the pool.", err=True
         )
-    for remark in signal_remarks(setup):
+    for remark in filter(None, [*signal_remarks(setup), expiry_warning(setup, time.time())]):
         click.echo(remark, err=True)
     if as_json:
         print_json({"sites": list(setup.config.sites), "shapes": list(setup.designs), "checks": rights})
@@ -56,6 +57,7 @@ def print_status(status: Status) -> None:
         ),
     )
     click.echo()
+    _print_downtimes(status)
     print_signals(status)
     if status.drones:
         print_table(("DRONE", "STATE", "AGE", "ID AT SITE", "NOTE"), map(_drone_row, status.drones))
@@ -66,6 +68,18 @@ def print_status(status: Status) -> None:
     warnings = [*status.warnings, *(f"{name}: {text}" for name, site in status.sites.items() for text in site.warnings)]
     for warning in warnings:
         click.echo(f"\nwarning: {warning}")
+
+
+def _print_downtimes(status: Status) -> None:
+    rows = [
+        (name, moment(each.starts_at), moment(each.ends_at), ", ".join(shapes), each.reason)
+        for name, site in status.sites.items()
+        for each in sorted({each for its in site.downtimes.values() for each in its})
+        if (shapes := [shape for shape, its in site.downtimes.items() if each in its])
+    ]
+    if rows:
+        print_table(("SITE", "DOWN FROM", "UNTIL", "SHAPES", "REASON"), rows)
+        click.echo()
 
 
 def _of(amount: int, most: int | None) -> str:

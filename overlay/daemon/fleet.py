@@ -15,7 +15,7 @@ from overlay.daemon.deferred import Deferred
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Report, Retire, advance
-from overlay.model.site import Budget
+from overlay.model.site import Budget, Downtime
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
 from overlay.predict.waits import StartTimes
@@ -30,6 +30,7 @@ class KnownSite(Struct):
     config: SiteConfig
     first_seen_at: float
     error: str | None = None
+    downtimes: dict[str, list[Downtime]] = field(default_factory=dict)  # by shape, as the site last announced them
 
 
 class Notes(Struct):
@@ -41,6 +42,7 @@ class Notes(Struct):
     start_times: StartTimes = field(default_factory=StartTimes)
     trained: bool = False  # there has been a model, so its file is missed if it goes
     deferred: Deferred = field(default_factory=Deferred)
+    start_by: dict[str, float] = field(default_factory=dict)  # by drone: until when its own token covers its walltime
 
 
 class Fleet:

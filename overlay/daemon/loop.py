@@ -16,6 +16,7 @@ from overlay.config.reader import ConfigError
 from overlay.config.schema import SiteConfig
 from overlay.daemon import systemd
 from overlay.daemon.deferred import deferred
+from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.learner import Learner
 from overlay.daemon.observer import Observer
@@ -33,6 +34,7 @@ from overlay.pool.messages import Steer
 from overlay.setup import Setup, load_setup
 from overlay.signals.cache import Cache
 from overlay.signals.polling import Pollers
+from overlay.sites.ssh_account import forgive
 from overlay.store.lock import sole_daemon
 from overlay.store.store import Store, StoreError
 
@@ -127,6 +129,7 @@ class Daemon:
         self._warn("jobs", f"{unread}. See `overlay explain {min(odd)}`" if odd else None)
         for topic, trouble in self._observer.signals.troubles(self._setup.config, snapshot.now).items():
             self._warn(topic, trouble)
+        self._warn("credentials", await asyncio.to_thread(expiry_warning, self._setup, snapshot.now))
         self._forget_drained_sites()
         await self._fleet.flush()
         await self._steer(plan)
@@ -185,6 +188,7 @@ class Daemon:
                 await self._pool.close()
                 self._pool = Pool(setup.config.pool)
             self._warnings.clear()
+            forgive(setup.state_file.parent)
             self._configure(setup)
             self._learner.reconfigure(setup)
             self._fleet.notes.health.try_again(time.time())

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from overlay.config.signals import Kind
 from overlay.daemon.deferred import Deferred, allowance, put_off
+from overlay.daemon.downtimes import by_shape, present
+from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
@@ -19,9 +21,9 @@ from overlay.model.drone import Drone, State
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
 from overlay.model.plan import Route
-from overlay.model.site import Budget, Limits, Site
+from overlay.model.site import Budget, Downtime, Limits, Site
 from overlay.model.snapshot import Snapshot
-from overlay.model.wording import counted, moment, one_line
+from overlay.model.wording import counted, moment, one_line, span
 from overlay.policy.allowance import Allowance
 from overlay.policy.bill import Bill
 from overlay.policy.decide import decide, predicts
@@ -40,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class SiteStatus(Struct, kw_only=True):
-    state: str  # ok, full, paused, unreachable or removed
+    state: str  # ok, full, paused, down, unreachable or removed
     drones: int
     pending: int
     cores: int
@@ -50,6 +52,7 @@ class SiteStatus(Struct, kw_only=True):
     warnings: list[str]
     signals: dict[Kind, Reading]
     most_draw_w: float  # of its drones, with every core busy
+    downtimes: dict[str, list[Downtime]]  # by shape: the present one and those to come
 
 
 class Status(Struct, kw_only=True):
@@ -80,10 +83,11 @@ async def status(setup: Setup) -> Status:
     running = daemon_runs(setup.state_file)
     await (signals := Signals()).refresh(setup, forecast=False)
     readings, troubles = signals.readings(setup.config, now), filter(None, signals.troubles(setup.config, now).values())
+    expiring = filter(None, [expiry_warning(setup, now)])
     return Status(
         name=setup.config.name,
         daemon_running=running,
-        warnings=list(dict.fromkeys([*(fleet.notes.warnings if running else []), *troubles])),
+        warnings=list(dict.fromkeys([*(fleet.notes.warnings if running else []), *troubles, *expiring])),
         sites={
             name: _site_status(setup, fleet, site, readings.get(name, {}), now)
             for name, site in (sites | removed).items()
@@ -95,7 +99,9 @@ async def status(setup: Setup) -> Status:
 
 def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Reading], now: float) -> SiteStatus:
     error = known.error if (known := fleet.notes.sites.get(site.name)) else None
-    warnings = [error] if error else []
+    downtimes = by_shape(setup.config.sites[site.name], known, now) if site.shapes else {}
+    down = present(downtimes, now)
+    warnings = [error] if error and not down else []
     for shape in site.shapes:
         warnings += [
             f"{shape.name}: {text}" for text in fleet.notes.health.warnings(setup.designs[shape.key].digest, now)
@@ -104,7 +110,7 @@ def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Rea
     state = "full" if full else "paused" if all(shape.paused for shape in site.shapes) else "ok"
     held = Allowance(site, fleet.live(site.name), now)
     return SiteStatus(
-        state="removed" if not site.shapes else "unreachable" if error else state,
+        state="removed" if not site.shapes else "down" if down else "unreachable" if error else state,
         drones=held.drones,
         pending=held.pending,
         cores=held.cores,
@@ -113,6 +119,7 @@ def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Rea
         committed=held.committed,
         warnings=warnings,
         signals=signals,
+        downtimes={shape: its for shape, its in downtimes.items() if its},
         most_draw_w=sum(drawn_w(site, drone, drone.held_cores) for drone in fleet.live(site.name) if site.shapes),
     )
 
@@ -157,6 +164,8 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                 else:
                     who = "it cannot" if job.count == 1 else f"not all of the {job.count} jobs like it can"
                     summary = f"{who} get a drone now. {plan.waits[job.id]}"
+                for key, obstacle in _downtimes_against(job, taken):
+                    shapes[key].append(obstacle)
                 summary += _on_their_way(job, taken) + _room_passed_over(job, route, taken)
                 running = daemon_runs(setup.state_file)
                 if not all(report.obstacles.values()):
@@ -192,6 +201,14 @@ def _as_planned(report: JobReport, cluster: int, nodes: Sorted, fleet: Fleet) ->
     return replace(report, job_class=replace(job, routable=job.routable and not refused))
 
 
+def _downtimes_against(job: JobClass, taken: Snapshot) -> Iterator[tuple[str, str]]:
+    for shape in (shape for site in taken.sites for shape in site.shapes if shape.key in job.shapes):
+        if shape.cut_s and shape.usable_s < job.runtime_s:
+            yield shape.key, f"a new drone has only {span(shape.usable_s)} for jobs before its {shape.downtime}"
+        elif shape.downtime and shape.paused and shape.downtime.starts_at < taken.now + shape.walltime_s:
+            yield shape.key, f"it has a {shape.downtime}"
+
+
 def _on_their_way(job: JobClass, taken: Snapshot) -> str:
     coming = [
         drone
@@ -210,7 +227,7 @@ def _room_passed_over(job: JobClass, route: Route | None, taken: Snapshot) -> st
         drone.site
         for drone in taken.drones
         if route and route.sites and drone.site not in route.sites
-        if drone.kind in job.kinds and not drone.retiring and drone.size.plus(drone.used, -1).holds(job.need)
+        if drone.kind in job.kinds and not drone.retiring and drone.holds(job.need)
     }
     return f". Cores are free at {', '.join(sorted(sites))}, but its route keeps it from there" if sites else ""
 

@@ -2,9 +2,13 @@
 
 import asyncio
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
+from overlay.config.drone import SigningKey
+from overlay.config.minting import mint
 from overlay.config.schema import PoolConfig, Signal
 from overlay.config.signals import signal_notes, signals_of, sources, stale_s
 from overlay.model.wording import moment
@@ -23,6 +27,7 @@ async def rehearse(setup: Setup) -> list[Right]:
     found = await asyncio.gather(
         _pool(pool, as_drone=False),
         *(_pool(replace(pool, token_file=token), as_drone=True) for token in drone_tokens),
+        *(_signed(pool, key) for key in dict.fromkeys(d.signing_key for d in setup.designs.values()) if key),
         *(_site(setup, name) for name in setup.config.sites),
         _signals(setup),
     )
@@ -30,7 +35,9 @@ async def rehearse(setup: Setup) -> list[Right]:
 
 
 def tokenless_shapes(setup: Setup) -> list[str]:
-    return [key for key, design in setup.designs.items() if design.token_file is None]
+    return [
+        key for key, design in setup.designs.items() if not (design.token_file or design.signing_key or design.command)
+    ]
 
 
 def signal_remarks(setup: Setup) -> list[str]:
@@ -67,6 +74,13 @@ async def _pool(config: PoolConfig, *, as_drone: bool) -> list[Right]:
             return [Right(whose + right.what, right.problem) for right in await pool.rights(as_drone=as_drone)]
         except PoolError as error:
             return [Right(f"{whose}the pool", str(error))]
+
+
+async def _signed(config: PoolConfig, key: SigningKey) -> list[Right]:
+    with TemporaryDirectory() as folder:
+        token = Path(folder, f"a token signed with {key.file.name}")
+        token.write_text(mint(key, "overlay-check", time.time(), 600))
+        return await _pool(replace(config, token_file=token), as_drone=True)
 
 
 async def _site(setup: Setup, name: str) -> list[Right]:

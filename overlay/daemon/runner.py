@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from overlay.daemon.absences import Absences
+from overlay.daemon.downtimes import Announcements, by_shape, present
 from overlay.daemon.fleet import Fleet
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone, Outcome, State, shape_in_name
@@ -22,6 +23,7 @@ from overlay.sites.backend import Accounting, Backend, DroneSpec, Full, Machines
 from overlay.sites.energy import is_plausible, split_rapl
 from overlay.sites.registry import open_backend
 from overlay.sites.script import drone_script
+from overlay.sites.staging import Stager
 from overlay.store.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,8 @@ QUIET_CYCLES = 10
 BATCH = 200
 # How long after its whole walltime a drone that still runs is taken to be stuck.
 OVERDUE_S = 300
+# How long a cloud may deny knowing a machine that it has just made.
+NEW_VM_S = 300
 
 
 class SiteRunner:
@@ -52,13 +56,16 @@ class SiteRunner:
         self._replan = replan
         self._sees_pool = sees_pool
         self._absences = Absences()
+        self._announcements = Announcements(name)
         self._open: tuple[Place, Backend] | None = None
+        self._stager: Stager | None = None
         self._trouble: Backoff | None = None
         self._no_accounting: Backoff | None = None
         self._surveyed_at = float("-inf")
 
     def reconfigure(self, setup: Setup) -> None:
         self.setup, self._trouble, self._no_accounting, self._surveyed_at = setup, None, None, float("-inf")
+        self._announcements = Announcements(self.name)
         self.wake.set()
 
     async def run(self) -> None:
@@ -71,8 +78,13 @@ class SiteRunner:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.wake.wait(), due_at - time.monotonic())
         finally:
-            if self._open:
-                await self._open[1].close()
+            await self._close()
+
+    async def _close(self) -> None:
+        if self._stager:
+            await self._stager.close()
+        if self._open:
+            await self._open[1].close()
 
     async def _try_round(self) -> None:
         known = self._fleet.notes.sites[self.name]
@@ -80,7 +92,11 @@ class SiteRunner:
             await self._round()
         except Exception as error:  # a back end may be anyone's code, and must not end the daemon
             cause = one_line(str(error) or "no answer in time")
-            if cause != known.error:
+            downtime = present(by_shape(known.config, known, time.time()), time.time())
+            if downtime and not isinstance(error, StoreError):
+                if (cause := f"it is silent in its {downtime}") != known.error:
+                    log.info("site %s: %s", self.name, cause)
+            elif cause != known.error:
                 foreseen = isinstance(error, SiteError | StoreError | TimeoutError)
                 log.warning("site %s: %s", self.name, cause, exc_info=not foreseen)
             known.error = cause
@@ -98,9 +114,8 @@ class SiteRunner:
     async def _round(self) -> None:
         place = self.setup.place(self.name, self._fleet.notes.sites[self.name].config)
         if self._open is None or self._open[0] != place:
-            if self._open:
-                await self._open[1].close()
-            self._open = place, open_backend(place)
+            await self._close()
+            self._open, self._stager = (place, open_backend(place)), Stager(place, self.wake.set)
         backend = self._open[1]
         # A back end has its own deadline for each command. This one is for a back end that misses it.
         deadline_s = 4 * place.config.timeout_s
@@ -109,6 +124,7 @@ class SiteRunner:
             async with asyncio.timeout(deadline_s):
                 await self._tend(backend, grace_s=2.5 * place.config.timeout_s)
             await self._close_ended(backend, deadline_s)
+            await self._announcements.follow(backend, self._fleet.notes.sites[self.name], self.setup.config.cycle_s)
         # Launches go one by one, so that a refusal stops the rest, and give way to the next survey.
         for drone in self._planned():
             await self._launch(backend, drone.name, deadline_s)
@@ -120,6 +136,7 @@ class SiteRunner:
         rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
         machine = backend.machine if isinstance(backend, Machines) else None
         await self._reconcile(rows, grace_s, machine)
+        self._retire_outwaited(rows)
         listed = [(drone, rows[drone.name]) for drone in self._fleet.live(self.name) if drone.name in rows]
         doomed = [row.remote_id for drone, row in listed if drone.retiring and row.phase is Phase.PENDING]
         if doomed:
@@ -136,6 +153,14 @@ class SiteRunner:
         ]
         if spent := spent + (self._deserted(listed, machine) if machine else []):
             await backend.cancel(spent[:BATCH], only_pending=False)
+
+    def _retire_outwaited(self, rows: Mapping[str, Listed]) -> None:
+        """A drone whose own token no longer covers its walltime. That is no fault of its shape's."""
+        notes, now = self._fleet.notes, time.time()
+        notes.start_by = {name: at for name, at in notes.start_by.items() if name in self._fleet.drones}
+        for name, at in notes.start_by.items():
+            if now > at and name in rows and rows[name].phase is Phase.PENDING:
+                self._fleet.report(name, Retire("it has waited longer than its token allows for"), now)
 
     def _deserted(self, listed: list[tuple[Drone, Listed]], machine: str) -> list[str]:
         """The ids of the machines that never joined the pool, or have left it."""
@@ -205,14 +230,14 @@ class SiteRunner:
             if row.hopeless and (drone := self._fleet.drones.get(name)) and not drone.retiring:
                 self._fleet.give_up(drone, f"can never start at its site: {one_line(row.detail)}", now)
         for drone in self._fleet.live(self.name):
-            if drone.name not in rows:
+            if drone.name not in rows and not (machine == "vm" and now - (drone.submitted_at or 0) < NEW_VM_S):
                 unlisted = Unlisted(grace_s, self._is_advertised(drone.name), evicted=machine == "pod")
                 self._fleet.report(drone.name, unlisted, now)
 
     def _stray(self, name: str, row: Listed, now: float) -> Drone:
         shape_name = shape_in_name(name, self.setup.config.name, self.name) or ""
         design = self.setup.designs.get(shape_key(self.name, shape_name))
-        size = design.shape.size if design else Resources(row.cores)
+        size = design.shape.whole_size if design else Resources(row.cores)
         return Drone(
             name=name,
             site=self.name,
@@ -236,6 +261,14 @@ class SiteRunner:
         design, default_runtime_s = self.setup.designs[drone.shape_key], self.setup.default_runtime_s
         # A reload may have shortened the shape since the drone was planned.
         design = design.lasting(min(drone.walltime_s, design.shape.walltime_s), drone.least_walltime_s)
+        try:
+            if (prepared := self._stager.ready(design) if self._stager else design) is None:
+                return
+        except Refused as error:
+            fleet.report(name, Rejected(str(error)), time.time())
+            return
+        if key := (design := prepared).signing_key:
+            fleet.notes.start_by[name] = time.time() + key.queue_wait_s
         fleet.report(name, Submitting(), time.time())
         await fleet.flush()
         try:

@@ -17,6 +17,9 @@ SUITE = "trixie"
 PACKAGES = (
     "condor",
     "libnss-wrapper",
+    "libpam-oath",
+    "libpam-wrapper",
+    "libproxychains4",
     "munge",
     "openssh-server",
     "slurm-client",

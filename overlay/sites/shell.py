@@ -25,7 +25,7 @@ class Reply(Struct, frozen=True):
 
 
 class Shell(Protocol):
-    async def run(self, words: Sequence[str], stdin: str = "") -> Reply:
+    async def run(self, words: Sequence[str], stdin: str | bytes = "") -> Reply:
         """Run it in the account's home. Raise `Refused` if it did not start, `Unsure` if it gave no exit status."""
 
     async def close(self) -> None: ...
@@ -41,8 +41,8 @@ class LocalShell:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
 
-    async def run(self, words: Sequence[str], stdin: str = "") -> Reply:
-        pipe = asyncio.subprocess.PIPE
+    async def run(self, words: Sequence[str], stdin: str | bytes = "") -> Reply:
+        pipe, data = asyncio.subprocess.PIPE, stdin.encode() if isinstance(stdin, str) else stdin
         try:
             process = await asyncio.create_subprocess_exec(
                 *words, stdin=pipe, stdout=pipe, stderr=pipe, env=site_environment(), start_new_session=True
@@ -50,7 +50,7 @@ class LocalShell:
         except OSError as error:
             raise Refused(f"cannot run {words[0]}: {error.strerror}") from None
         try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(stdin.encode()), self._timeout_s)
+            stdout, stderr = await asyncio.wait_for(process.communicate(data), self._timeout_s)
         except TimeoutError:
             raise Unsure(f"no answer in {self._timeout_s:g}s") from None
         finally:
