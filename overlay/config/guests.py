@@ -1,13 +1,14 @@
 """The keys of the back ends that go through another HTCondor pool, or through TARDIS."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import field
 
 from overlay.config.values import Attribute, Collectors, Identifier, Knob, Line, Section, Switch, like
 
 ScheddName = Annotated[str, like(r"\w[\w.@-]*", "a schedd's name", "Give what condor_status -schedd lists")]
+AdapterName = Annotated[str, like(r"\w+|[\w.]+:\w+", "an adapter", "Write it like Moab, or like package.module:Class")]
 
 
 class HostPoolConfig(Section, frozen=True, kw_only=True):
@@ -21,5 +22,15 @@ class HostPoolConfig(Section, frozen=True, kw_only=True):
     condor_config: dict[Knob, Line] = field(default_factory=dict)
 
 
+class TardisScript(Section, frozen=True, kw_only=True):
+    """The key of a MachineTypeConfiguration through which an adapter takes the drone's script."""
+
+    key: Identifier
+    form: Literal["path", "text", "cloud-init"]
+
+
 class TardisConfig(Section, frozen=True, kw_only=True):
-    pass
+    file: Path
+    site: Line | None = None
+    adapter: AdapterName | None = None
+    script: TardisScript | None = None

@@ -85,7 +85,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def read(source: Source, into: type[T], *, must_exist: bool = True) -> T:
     """With `must_exist`, each `Path` has to name a file that can be read."""
-    value: T = _Reader(source, must_exist).value(_compose(source), into, ())
+    value: T = _Reader(source, must_exist).value(compose(source), into, ())
     source.raise_problems()
     return value
 
@@ -98,6 +98,7 @@ class _Loader(yaml.BaseLoader):
     """Leaves every scalar as text, and refuses deep nesting before it costs anything."""
 
     depth = 0
+    takes_tags = False
 
     def check_printable(self, data: str) -> None:
         """PyYAML's own gives no line."""
@@ -118,7 +119,7 @@ class _Loader(yaml.BaseLoader):
     def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
-        if getattr(event, "tag", None):
+        if getattr(event, "tag", None) and not self.takes_tags:
             raise _Refusal(
                 "tags such as !include and !!str are not read. Remove it, or quote text that starts with !", line
             )
@@ -132,16 +133,22 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
-def _compose(source: Source) -> Node:
+class _ForeignLoader(_Loader):
+    takes_tags = True
+
+
+def compose(source: Source, *, foreign: bool = False) -> Node:
+    """A `foreign` file is another program's. Its nodes keep their tags, and nothing is made of them."""
     try:
         with source.path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"{source.path}: {error.strerror}. Name the configuration with -c FILE.") from None
+        cure = "Correct the path" if foreign else "Name the configuration with -c FILE"
+        raise ConfigError(f"{source.path}: {error.strerror}. {cure}.") from None
     if len(data) > MOST_BYTES:
         raise ConfigError(source.locate((), f"larger than {MOST_BYTES} bytes. Is this the configuration file?"))
     try:
-        node: Node | None = yaml.compose(data, _Loader)
+        node: Node | None = yaml.compose(data, _ForeignLoader if foreign else _Loader)
     except _Refusal as refusal:
         raise ConfigError(source.locate((), *refusal.args)) from None
     except yaml.MarkedYAMLError as error:
@@ -154,7 +161,8 @@ def _compose(source: Source) -> Node:
         line = data[: error.position].count(b"\n") + 1
         raise ConfigError(source.locate((), f"not text: {error.reason}. Save the file as UTF-8", line)) from None
     if node is None or _is_blank(node):
-        raise ConfigError(source.locate((), "the file is empty. It needs at least name, pool and sites"))
+        cure = "Name another" if foreign else "It needs at least name, pool and sites"
+        raise ConfigError(source.locate((), f"the file is empty. {cure}"))
     return node
 
 

@@ -6,6 +6,7 @@ import logging
 import secrets
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
+from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
@@ -55,7 +57,9 @@ async def serve(setup: Setup, record_to: Path | None) -> None:
 
 
 class Daemon:
-    def __init__(self, setup: Setup, fleet: Fleet, record_to: Path | None = None) -> None:
+    def __init__(
+        self, setup: Setup, fleet: Fleet, record_to: Path | None = None, planner: Callable[[Snapshot], Plan] = decide
+    ) -> None:
         if fleet.live() and fleet.notes.instance != setup.config.name:
             cause = f'the state holds live drones of "{fleet.notes.instance}"'
             raise ConfigError(
@@ -64,6 +68,7 @@ class Daemon:
         self._setup = setup
         self._fleet = fleet
         self._record_to = record_to
+        self._planner = planner
         self._pool = Pool(setup.config.pool)
         self._observer = Observer(fleet, signals=Signals(Pollers(Cache(setup.state_file))))
         self._learner = Learner(setup, fleet, self._warn)
@@ -119,7 +124,7 @@ class Daemon:
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
         # No await from the snapshot to here, so the limits were checked against the fleet as it is.
-        plan = decide(snapshot)
+        plan = self._planner(snapshot)
         self._apply(plan, snapshot.now)
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")

@@ -28,7 +28,7 @@ class _Drones(Pool):  # type: ignore[misc]
         self.demand = demand
         if joined := [drone for drone in drones if drone.kind is not None]:
             self.utilisation = fmean([d.used.cores / (d.size.cores or 1) for d in joined])
-            self.allocation = fmean([_fullest_share(drone) for drone in joined])
+            self.allocation = fmean([fullest_share(drone) for drone in joined])
         self.supply = sum(drone.size.cores for drone in joined)
 
 
@@ -63,14 +63,14 @@ class CobaldPolicy:
                 high_allocation=options["high_allocation"],
                 rate=max(options["cores_per_minute"], 1e-9) / 60,
             ).regulate(step_s)
-            least = options["min_drones"] * shape.size.cores
+            least = options["min_drones"] * shape.held_cores
             memory[key] = _follow(packing, shape, fleets[key], max(least, pool.demand))
         return packing.plan(otherwise="the controller's demand does not call for another drone", memory=memory)
 
 
 def _follow(packing: Packing, shape: Shape, drones: list[Drone], demand: float) -> float:
     """Launch or release whole drones to meet the demand. Returns it, held within reach of what the site allows."""
-    cores, wanted = shape.size.cores, int(demand // shape.size.cores)
+    cores, wanted = shape.held_cores, int(demand // shape.held_cores)
     reason = f"the controller's demand is {demand:.0f} cores"
     count = len(drones) + sum((launch.site, launch.shape) == (shape.site, shape.name) for launch in packing.launches)
     while count < wanted:
@@ -85,6 +85,6 @@ def _follow(packing: Packing, shape: Shape, drones: list[Drone], demand: float) 
     return demand
 
 
-def _fullest_share(drone: Drone) -> float:
+def fullest_share(drone: Drone) -> float:
     used, size = drone.used, drone.size
     return max(used.cores / (size.cores or 1), used.memory_mb / (size.memory_mb or 1), used.gpus / (size.gpus or 1))

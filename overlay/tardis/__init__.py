@@ -1,0 +1,1 @@
+"""COBalD's and TARDIS's configuration files, and the way from them to ours."""
