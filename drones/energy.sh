@@ -45,10 +45,11 @@ run_meter() {
     done
     # Only a processor that is online has a topology.
     set -- ../../devices/system/cpu/cpu[0-9]*/topology
-    held=$drone_cores
+    held=$drone_cores part=''
+    [ "${nodes:-1}" = 1 ] || part=" on 1 of $nodes nodes"
     [ -z "${SLURM_JOB_ID:-}" ] || held=${SLURM_CPUS_ON_NODE:-$held}
     if [ -z "$spoilt" ] && [ -e "$1" ]; then
-        echo "drone: RAPL measured $((drawn_uj * (held < $# ? held : $#) / $# / 1000000)) J"
+        echo "drone: RAPL measured $((drawn_uj * (held < $# ? held : $#) / $# / 1000000)) J$part"
     fi
 }
 

@@ -100,7 +100,7 @@ def _site(site: WrittenSite, keys: Keys) -> Problems:
     for number, downtime in enumerate(site.downtimes):
         if downtime.ends_at <= downtime.starts_at:
             cure = "A date alone means its 00:00 UTC: give the next day, or a time like 2027-03-31T18:00+02:00"
-            yield (*keys, "downtimes", number, "until"), f'this is not later than "from". {cure}'
+            yield (*keys, "downtimes", str(number), "until"), f'this is not later than "from". {cure}'
     least_cores = site.min_drones * min(min(bounds(shape.cores)) * shape.nodes for shape in site.shapes.values())
     for limit, most, least in (
         ("drones", site.limits.drones, site.min_drones),

@@ -39,6 +39,7 @@ from overlay.config.values import (
     Switch,
     Word,
 )
+from overlay.model.site import Downtime
 
 
 class PoolConfig(Section, frozen=True, kw_only=True):
@@ -152,6 +153,10 @@ class ShapeConfig(_Shape, frozen=True, kw_only=True):
     walltime_s: int = field(name="walltime")
     least_walltime_s: int | None = None
 
+    @property
+    def held_cores(self) -> int:
+        return self.cores * self.nodes
+
 
 class LimitsConfig(Section, frozen=True, kw_only=True):
     cores: Count | None = None
@@ -165,6 +170,16 @@ class BudgetConfig(Section, frozen=True, kw_only=True):
     per: Literal["day", "week", "month", "quarter", "year"] | None = None
     starts_at: Instant | None = field(default=None, name="from")
     ends_at: Instant | None = field(default=None, name="until")
+
+
+class DowntimeConfig(Section, frozen=True, kw_only=True):
+    starts_at: Instant = field(name="from")
+    ends_at: Instant = field(name="until")
+    reason: Line = ""
+
+    @property
+    def downtime(self) -> Downtime:
+        return Downtime(self.starts_at, self.ends_at, self.reason)
 
 
 class _Site(Section, frozen=True, kw_only=True):
@@ -182,6 +197,7 @@ class _Site(Section, frozen=True, kw_only=True):
     timeout_s: Duration = field(default=60, name="timeout")
     limits: LimitsConfig = LimitsConfig()
     budget: BudgetConfig | None = None
+    downtimes: tuple[DowntimeConfig, ...] = ()
     groups: tuple[Group, ...] = ()
     min_drones: Count = 0
     options: dict[Option, OptionValue] = field(default_factory=dict)

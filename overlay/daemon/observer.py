@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
+from functools import reduce
 
 from msgspec.structs import replace
 
 from overlay.config.budget import current_budget
 from overlay.config.design import Design
 from overlay.config.schema import Signal
+from overlay.daemon.downtimes import by_shape
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.predictions import Forecast
 from overlay.daemon.refusals import Refusals
@@ -17,11 +19,12 @@ from overlay.daemon.workflows import Sorted, Workflows
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import JobRun
 from overlay.model.lifecycle import Advertised
-from overlay.model.resources import NOTHING
+from overlay.model.resources import NOTHING, Resources
 from overlay.model.site import Shape, Site, shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.model.timetable import Timetable
 from overlay.policy.allowance import is_proven
+from overlay.policy.downtimes import before_downtime
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import DroneSlot, Interest, Offer, PoolView, Screening
 from overlay.pool.offer import offer
@@ -101,9 +104,9 @@ class Observer:
             seed=int(now),
             policy=setup.policy,
             sites=self.signals.marked(
-                tuple(self._as_expected(site, forecast, now) for site in sites), setup.config, now
+                tuple(self._as_expected(site, setup, forecast, now) for site in sites), setup.config, now
             ),
-            drones=tuple(self._as_seen(drone, forecast) for drone in self._fleet.live()),
+            drones=tuple(self._as_seen(drone, setup, forecast, now) for drone in self._fleet.live()),
             jobs=tuple(self._health.without_shunned(job, digests, now) for job in self.sorted.jobs),
             foreign=self.view.foreign,
             stale=self.view.stale,
@@ -139,9 +142,11 @@ class Observer:
         shape = offer(design, self._health.corrections(design.digest, now)).shape
         return self._health.marked(shape, design.digest, now)
 
-    def _as_expected(self, site: Site, forecast: Forecast, now: float) -> Site:
+    def _as_expected(self, site: Site, setup: Setup, forecast: Forecast, now: float) -> Site:
         timed = (self._fleet.notes.start_times.marked(shape, now) for shape in site.shapes)
-        shapes = tuple(paced(shape, forecast.speeds) for shape in timed)
+        down = by_shape(setup.config.sites[site.name], self._fleet.notes.sites.get(site.name), now)
+        cut = (before_downtime(shape, down[shape.name], now, setup.config.cycle_s) for shape in timed)
+        shapes = tuple(paced(shape, forecast.speeds) for shape in cut)
         return replace(site, shapes=shapes)
 
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
@@ -207,11 +212,20 @@ class Observer:
             ranked = sorted(pauses, key=lambda key: (key.rpartition(" ")[2] in waiting_since, pauses[key].until))
             self._health.shunned = {key: pauses[key] for key in ranked[-MOST_SHUNNED:]}
 
-    def _as_seen(self, drone: Drone, forecast: Forecast) -> Drone:
+    def _as_seen(self, drone: Drone, setup: Setup, forecast: Forecast, now: float) -> Drone:
+        shape = design.shape if (design := setup.designs.get(drone.shape_key)) else None
         drone = replace(drone, used=self.view.used.get(drone.name, NOTHING), jobs=forecast.jobs.get(drone.name, ()))
         if (slot := self.view.slots.get(drone.name)) is None or drone.state not in (State.SERVING, State.DRAINING):
-            return drone
-        return replace(drone, kind=slot.kind, size=slot.size)
+            return replace(drone, free_by_node=shape.free_by_node) if shape and shape.nodes > 1 else drone
+        if not slot.nodes:
+            return replace(drone, kind=slot.kind, size=slot.size)
+        nodes = [(size, self.view.used_on[name]) for name, size in slot.nodes.items()]
+        # Nodes join one by one. One that is missing for longer has died: it is no room, but is still paid for.
+        if shape and design and design.digest == drone.design and now - (drone.joined_at or 0) < shape.boot_s:
+            nodes += [(slot.size, NOTHING)] * (shape.nodes - len(nodes))
+        size, used = (reduce(Resources.plus, column) for column in zip(*nodes, strict=True))
+        free = tuple(size.plus(used, -1) for size, used in nodes)
+        return replace(drone, kind=slot.kind, size=size, used=used, free_by_node=free)
 
 
 def _screening(setup: Setup) -> Screening:

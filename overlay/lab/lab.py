@@ -11,6 +11,7 @@ from overlay.lab.condor import DRONE_RIGHTS, OVERLAY_RIGHTS, Pool, schedd_name
 from overlay.lab.host import Host
 from overlay.lab.programs import find_programs
 from overlay.lab.slurm import set_up_slurm
+from overlay.lab.slurm_node import add_node
 from overlay.lab.slurmrestd import start_slurmrestd
 from overlay.lab.sshd import set_up_sshd
 
@@ -70,6 +71,10 @@ class Lab:
         url = start_slurmrestd(self._host)
         token = self._host.write("slurm.token", self.run("scontrol", "token", "lifespan=86400"), 0o600)
         return {"url": url, "user": self.user, "token_file": str(token)}
+
+    def add_node(self) -> None:
+        """Give Slurm a second node, whose daemon is `slurmd2`, and a partition `pair` with both."""
+        add_node(self._host)
 
     def start(self, name: str) -> None:
         """Start a stopped daemon, and wait until it answers."""

@@ -39,7 +39,7 @@ class Drone(Struct, frozen=True, kw_only=True):
     name: str
     site: str
     shape: str
-    size: Resources  # what jobs can use
+    size: Resources  # what jobs can use, on all its nodes
     held_cores: int  # what counts against limits and budgets: a site may allocate more than was asked for
     price: float = 0.0
     walltime_s: int
@@ -71,6 +71,7 @@ class Drone(Struct, frozen=True, kw_only=True):
     # What the pool shows now. Not stored.
     kind: str | None = None  # of its slot; None while the collector does not list it
     used: Resources = NOTHING
+    free_by_node: tuple[Resources, ...] = ()  # only if its shape has several. A job needs its room on one
     jobs: tuple[RunningJob, ...] = ()  # only for a policy that plans by their ends
 
     @property
@@ -90,6 +91,14 @@ class Drone(Struct, frozen=True, kw_only=True):
         """It ran nothing, although the jobs that it was launched for, waiting since then, were there all along."""
         unused = not (self.worked or self.retiring or self.standing)
         return unused and waiting_since is not None and self.joined_at is not None and waiting_since <= self.joined_at
+
+    def holds(self, need: Resources) -> int:
+        """How many more jobs with this need it has room for."""
+        return sum(free.holds(need) for free in self.free_by_node or (self.size.plus(self.used, -1),))
+
+    def sure_to_hold(self, cores: int) -> int:
+        """With so many cores free in all, one of its nodes has `cores`."""
+        return (cores - 1) * (len(self.free_by_node) or 1) + 1
 
     def held_s(self, since: float, now: float) -> float:
         """The time that its site has charged for since then."""

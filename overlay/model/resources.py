@@ -22,6 +22,9 @@ class Resources(Struct, frozen=True, gc=False):
             self.gpus + other.gpus * times,
         )
 
+    def share(self, parts: int) -> "Resources":
+        return Resources(self.cores // parts, self.memory_mb // parts, self.disk_mb // parts, self.gpus // parts)
+
     def holds(self, need: "Resources") -> int:
         """How many jobs with this need fit side by side."""
         count = self.cores // (need.cores or 1)

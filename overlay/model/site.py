@@ -5,8 +5,21 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from overlay.model.resources import Resources
+from overlay.model.resources import NOTHING, Resources
 from overlay.model.signal import Curve
+from overlay.model.wording import moment
+
+
+class Downtime(Struct, frozen=True, order=True):
+    """An announced time in which no drone may run."""
+
+    starts_at: float
+    ends_at: float
+    reason: str = ""
+
+    def __str__(self) -> str:
+        why = f" ({self.reason})" if self.reason else ""
+        return f"downtime from {moment(self.starts_at)} to {moment(self.ends_at)}{why}"
 
 
 class Shape(Struct, frozen=True, kw_only=True):
@@ -30,6 +43,8 @@ class Shape(Struct, frozen=True, kw_only=True):
     untried: bool = False  # unlike others, its site has yet to show its speed
     start_s: float = 0.0  # from a request to a drone that takes jobs, as things stand
     boot_s: float = 0.0  # the part of that which is paid for
+    downtime: Downtime | None = None  # the present or the next one
+    cut_s: int = 0  # what that has taken off `walltime_s` and `usable_s`
 
     @property
     def key(self) -> str:
@@ -38,6 +53,15 @@ class Shape(Struct, frozen=True, kw_only=True):
     @property
     def held_cores(self) -> int:
         return self.size.cores * self.nodes
+
+    @property
+    def whole_size(self) -> Resources:
+        return NOTHING.plus(self.size, self.nodes)
+
+    @property
+    def free_by_node(self) -> tuple[Resources, ...]:
+        """Of a new drone."""
+        return (self.size,) * self.nodes if self.nodes > 1 else ()
 
 
 @cache

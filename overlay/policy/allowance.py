@@ -45,7 +45,7 @@ class Allowance:
 
     def lack_of_room(self, shape: Shape) -> str | None:
         limits = self.site.limits
-        if limits.cores is not None and self.cores + shape.size.cores > limits.cores:
+        if limits.cores is not None and self.cores + shape.held_cores > limits.cores:
             return f"{self.cores} of its limit of {limits.cores} cores are taken"
         if limits.drones is not None and self.drones >= limits.drones:
             return f"at its limit of {counted(limits.drones, 'drone')}"
@@ -65,7 +65,7 @@ class Allowance:
             return None
         if not budget.starts_at <= self._now < budget.ends_at:
             return f"its budget runs from {moment(budget.starts_at)} to {moment(budget.ends_at)}"
-        cost = budget.cost(shape.size.cores, shape.price, shape.walltime_s)
+        cost = budget.cost(shape.held_cores, shape.price, shape.walltime_s)
         released = budget.released_by(self._now + shape.walltime_s)
         if cost and _over(budget.spent + self.committed + cost, released):
             return (
@@ -75,12 +75,12 @@ class Allowance:
         return None
 
     def take(self, shape: Shape) -> None:
-        self.cores += shape.size.cores
+        self.cores += shape.held_cores
         self.drones += 1
         self.pending += 1
         self.watts += self._watts_of(shape)
         if budget := self.site.budget:
-            self.committed += budget.cost(shape.size.cores, shape.price, shape.walltime_s)
+            self.committed += budget.cost(shape.held_cores, shape.price, shape.walltime_s)
         if shape.probing:
             self._probes.add(shape.name)
 
@@ -118,7 +118,7 @@ class Allowance:
             self.watts += sign * drawn_w(self.site, drone, drone.held_cores)
 
     def _watts_of(self, shape: Shape) -> float:
-        return self.site.pue * shape.size.cores * shape.busy_watts
+        return self.site.pue * shape.held_cores * shape.busy_watts
 
     def _is_over_its_cap(self) -> bool:
         return self.site.power_w is not None and _over(self.watts - 1e-6, self.site.power_w.at(self._now))

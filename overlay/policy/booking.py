@@ -40,7 +40,7 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     due_at = aim_at - QUEUE_DOUBT * min([quote.shape.start_s for quote in quotes if quote.fresh_s], default=math.inf)
     if due_at <= now:
         return Booking(due_at=now, aim_at=aim_at)
-    options = _options(ledger, quotes, cores, aim_at - now)
+    options = _options(ledger, quotes, cores, now, aim_at - now)
     parts: list[tuple[int, int, _Option, float]] = []  # slot, jobs, where, and at what cost
     left, size = job.count, max(PART_CORES // cores, math.ceil(job.count / MOST_PARTS))
     while left > 0:
@@ -69,7 +69,7 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     )
 
 
-def _options(ledger: Ledger, quotes: Sequence[Quote], cores: int, left_s: float) -> list[_Option]:
+def _options(ledger: Ledger, quotes: Sequence[Quote], cores: int, now: float, left_s: float) -> list[_Option]:
     """The best shape of each site that could start it in time."""
     best: dict[str, Quote] = {}
     for quote in sorted(quotes, key=lambda quote: quote.own + quote.stake):
@@ -82,6 +82,9 @@ def _options(ledger: Ledger, quotes: Sequence[Quote], cores: int, left_s: float)
             latest_s = max(0, min(latest_s, quote.late_s - max(quote.needs_s, SHORTEST_SHARE * shape.usable_s)))
         power = ledger.power_costs(quote, cores)
         costs = power + (shape.price * quote.mean_s / 3600 + quote.stake)
+        if down := shape.downtime:  # no job is put off until its drone could no longer end before that
+            last_s = max(0, down.starts_at - now - QUEUE_DOUBT * (shape.start_s + quote.needs_s))
+            costs = np.where((last_s < ledger.starts_s) & (ledger.starts_s < down.ends_at - now), np.inf, costs)
         options.append(_Option(quote, power, np.where(ledger.starts_s <= latest_s, costs, np.inf)))
     return options
 

@@ -41,7 +41,7 @@ def launch_for_the_starved(packing: Packing) -> None:
 def best_filled(packing: Packing, shapes: list[Shape]) -> Shape | None:
     """Of those that can be launched and have a taker: the one with the least unused share, and then the largest."""
     offers = [
-        (cores_of(load) / shape.size.cores, shape.size.cores, -n)
+        (cores_of(load) / shape.held_cores, shape.held_cores, -n)
         for n, shape in enumerate(shapes)
         if packing.takers(shape) and not packing.refusal(shape) and (load := packing.fill(shape))
     ]
@@ -52,7 +52,7 @@ def _launch_for(packing: Packing, job: JobClass) -> bool:
     if not (shapes := [shape for shape in packing.shapes_for(job) if not packing.refusal(shape)]):
         return False
     loads = [(shape, packing.fill(shape, first=job)) for shape in shapes]
-    loads.sort(key=lambda pair: (pair[0].price * pair[0].size.cores / (cores_of(pair[1]) or 1), pair[0].size.cores))
+    loads.sort(key=lambda pair: (pair[0].price * pair[0].held_cores / (cores_of(pair[1]) or 1), pair[0].held_cores))
     for shape, load in loads:
         if walltimes := packing.walltimes(shape, load[:1]):
             packing.launch(shape, load, describe(load, shape, packing.now), walltimes=walltimes)
@@ -119,7 +119,7 @@ def _keep_standing_drones(packing: Packing) -> None:
             allowance = packing.allowances[site.name]
             if site.name in packing.held or not (shapes := [s for s in site.shapes if not allowance.refusal(s)]):
                 break
-            shape = min(shapes, key=lambda shape: (shape.size.cores * shape.price, shape.size.cores))
+            shape = min(shapes, key=lambda shape: (shape.held_cores * shape.price, shape.held_cores))
             packing.launch(shape, packing.fill(shape), reason, standing=True)
 
 

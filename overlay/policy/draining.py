@@ -54,7 +54,7 @@ def drain_dear_drones(packing: Packing) -> dict[str, float]:
         for shape in by_price:
             if (
                 DEAR_RATIO * shape.price < drone.price
-                and shape.size.gpus >= drone.size.gpus
+                and shape.whole_size.gpus >= drone.size.gpus
                 and not packing.refusal(shape)
             ):
                 packing.retirements[drone.name] = f"{shape.key} has room again, at less than half the price"

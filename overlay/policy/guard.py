@@ -9,6 +9,7 @@ from overlay.model.plan import Gap, Launch, Order, Plan, Retirement
 from overlay.model.site import shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.policy.allowance import Allowance, allowances, drones_by_site
+from overlay.policy.downtimes import in_the_way
 from overlay.policy.power import kept_from_jobs
 
 
@@ -20,6 +21,7 @@ def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
         }
         plan = Plan(waits=waits, memory=plan.memory, timetable=plan.timetable)
     reasons = {step.drone: step.reason for step in (*plan.cancels, *plan.drains)}
+    reasons |= in_the_way(snapshot)
     reasons |= _surplus(snapshot, set(reasons))
     cancels: list[Retirement] = []
     drains: list[Retirement] = []
@@ -57,7 +59,7 @@ def _allowed(snapshot: Snapshot, launches: tuple[Launch, ...]) -> Iterator[Launc
             shape = replace(shape, walltime_s=launch.walltime_s) if 0 < launch.walltime_s <= shape.walltime_s else None
         if shape and not sites[shape.site].refusal(shape):
             sites[shape.site].take(shape)
-            yield launch
+            yield replace(launch, walltime_s=shape.walltime_s) if shape.cut_s else launch
 
 
 def _surplus(snapshot: Snapshot, going: set[str]) -> dict[str, str]:

@@ -63,7 +63,7 @@ class _Launcher:
     def _offer(self, turn: int, quote: Quote, going_rate: float) -> tuple[float, int, int, str, Load]:
         """What each core of the load would pay beyond its own best price, then what decides between equals."""
         placement, shape, key, lead = self._placement, quote.shape, quote.tariff.key, self._jobs[turn]
-        room, regret, work_s, longest_s = Room(shape.size, quote.fresh_s), 0.0, 0.0, 0.0
+        room, regret, work_s, longest_s = Room.in_new(shape, quote.fresh_s), 0.0, 0.0, 0.0
         most = quote.new - self._lowest[lead.id] + COMPANY * quote.own
         for job in self._jobs[turn : turn + MOST_COMPANIONS]:
             theirs = placement.quotes_for(job).get(key) if placement.waiting[job.id] else None
@@ -80,7 +80,7 @@ class _Launcher:
                 regret, work_s = regret + dearer * cores, work_s + theirs.mean_s * cores
                 longest_s = max(longest_s, theirs.mean_s)
         # Other jobs will take up what these leave, the more so in a busy pool, unless the shape is dear.
-        held, size = quote.tariff.held, shape.size.cores
+        held, size = quote.tariff.held, shape.held_cores
         unused = size / (size + 2 * placement.busy_cores)
         idle_price = unused * held + (1 - unused) * max(0.0, held - GOING_RATIO * going_rate * shape.speed)
         waste = (size * longest_s - work_s) * idle_price + held * size * (shape.boot_s + 30)
@@ -94,7 +94,7 @@ class _Launcher:
         rooms = [
             (asked, n, room)
             for n, (asked, room) in enumerate(placement.declined[job.id])
-            if (asked < price or (room.key == key and not self._is_overtaken(room))) and room.free.holds(job.need)
+            if (asked < price or (room.key == key and not self._is_overtaken(room))) and room.holds(job.need)
         ]
         if rooms:
             placement.lay(job, min(rooms)[2])

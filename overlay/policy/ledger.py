@@ -92,7 +92,7 @@ class Ledger:
 
     def _capacity(self, site: Site) -> Row:
         limits = site.limits
-        most = [1e9, limits.cores or 1e9, (limits.drones or 1e9) * max(shape.size.cores for shape in site.shapes)]
+        most = [1e9, limits.cores or 1e9, (limits.drones or 1e9) * max(shape.held_cores for shape in site.shapes)]
         watts = site.pue * min(shape.busy_watts for shape in site.shapes) or 1
         return np.clip(self._row(site.power_w, math.inf) / watts, 1e-3, min(most))
 

@@ -83,7 +83,7 @@ class Market(Packing):
 
     def walltimes(self, shape: Shape, load: Load) -> tuple[int, int] | None:
         quotes = [self.quotes_for(job)[shape.key] for job, _ in load]
-        return choose_walltimes(quotes, self.allowances[shape.site], busy=self.busy_cores >= shape.size.cores)
+        return choose_walltimes(quotes, self.allowances[shape.site], busy=self.busy_cores >= shape.held_cores)
 
     def lowest_rate(self, gpus: int) -> float:
         """Among the shapes that have as many GPUs."""
@@ -180,7 +180,7 @@ class Market(Packing):
     def _quotes(self, job: JobClass) -> dict[str, Quote]:
         settings = self.settings
         tariffs = [tariff for key in job.shapes if (tariff := self.tariffs.get(key))]
-        longest_s = max([tariff.shape.usable_s for tariff in tariffs], default=0)
+        longest_s = max([tariff.shape.usable_s + tariff.shape.cut_s for tariff in tariffs], default=0)
         bound_s = self._bound_s(job) if may_be_guessed(job, longest_s) else None
         plain_s, within_s = unguessed_s(job, longest_s), self.guess_within_s(job)
         # A job that has outrun its estimate is not like the others that it was made for.
@@ -189,7 +189,8 @@ class Market(Packing):
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
         if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
-            longest_s = max([t.shape.usable_s for t in tariffs if self.is_in_service(t.shape)], default=longest_s)
+            serving = [tariff.shape for tariff in tariffs if self.is_in_service(tariff.shape)]
+            longest_s = max([shape.usable_s + shape.cut_s for shape in serving], default=longest_s)
         hardly_s = estimate.time_with_chance(LATE_CHANCE) if self.time_left_s(job) < math.inf else math.inf
         quotes = {}
         for tariff in tariffs:

@@ -56,7 +56,7 @@ class Outlook:
                 total += max(0, drones[n].size.cores - given[n])
             elif at + needs_s <= last_at:
                 free[n] += freed
-                if free[n] >= cores:
+                if free[n] >= drones[n].sure_to_hold(cores):
                     total, given[n], free[n] = total + free[n], given[n] + free[n], 0
             if total >= wanted_cores:
                 return max(0.0, at - self._now)

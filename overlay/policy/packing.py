@@ -1,6 +1,6 @@
 """The bookkeeping of a plan: waiting jobs are laid onto free room, then drones on their way, then new drones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -24,7 +24,7 @@ Load = list[tuple[JobClass, int]]
 class Room:
     """Space that waiting jobs could use."""
 
-    __slots__ = ("drone", "free", "key", "laid", "left_s", "most_jobs")
+    __slots__ = ("drone", "free", "key", "laid", "left_s", "most_jobs", "nodes")
 
     def __init__(self, free: Resources, left_s: float, drone: Drone | None = None, most_jobs: int = 2**31) -> None:
         self.free = free
@@ -33,13 +33,25 @@ class Room:
         self.key = drone.shape_key if drone else ""
         self.most_jobs = most_jobs
         self.laid: Load = []
+        self.nodes = drone.free_by_node if drone else ()  # how `free` is split, if it is
+
+    @classmethod
+    def in_new(cls, shape: Shape, left_s: float) -> "Room":
+        room = cls(shape.whole_size, left_s)
+        room.nodes = shape.free_by_node
+        return room
+
+    def holds(self, need: Resources) -> int:
+        return sum([free.holds(need) for free in self.nodes]) if self.nodes else self.free.holds(need)
 
     def take(self, job: JobClass, count: int) -> int:
         """Lay up to `count` jobs here, and say how many fitted. The caller has seen to their time."""
-        if count := min(count, self.most_jobs, self.free.holds(job.need)):
+        if count := min(count, self.most_jobs, self.holds(job.need)):
             self.free = self.free.plus(job.need, -count)
             self.most_jobs -= count
             self.laid.append((job, count))
+            if self.nodes:
+                self.nodes = tuple(_fullest_first(self.nodes, job.need, count))
         return count
 
 
@@ -131,7 +143,7 @@ class Packing:
             self.waiting[job.id] = max(0, self.waiting[job.id] - count)
             launched = self.launched_for.setdefault(job.id, {})
             launched[shape.key] = min(usable_s, launched.get(shape.key, usable_s))
-        self.launched_spare += max(0, shape.size.cores - cores_of(load))
+        self.launched_spare += max(0, shape.held_cores - cores_of(load))
         self.allowances[shape.site].take(replace(shape, walltime_s=walltime_s))
         self.refusals.clear()
         job_class = load[0][0].id if load else ""
@@ -227,17 +239,20 @@ class Packing:
     def _why_waiting(self, otherwise: str) -> dict[str, str]:
         waits = {}
         told: dict[tuple[int, ...], str] = {}  # most classes fit the same shapes
+        cut = [shape for shape in self.shapes.values() if shape.cut_s]
         for job in (job for job in self.jobs if self.waiting[job.id]):
             shapes = self.shapes_for(job)[:5]
-            if (alike := tuple(map(id, shapes))) not in told:
-                reasons = (f"{s.key}: {self.refusal(s) or self.passed_over.get(s.key, otherwise)}" for s in shapes)
+            short = [s for s in cut if s.key in job.shapes and self.needs_s(job, s.key) > s.usable_s][:5]
+            if (alike := (len(shapes), *map(id, shapes + short))) not in told:
+                reasons = [f"{s.key}: {self.refusal(s) or self.passed_over.get(s.key, otherwise)}" for s in shapes]
+                reasons += [f"{s.key}: they could not end before its {s.downtime}" for s in short]
                 told[alike] = "; ".join(reasons) or "no shape takes them"
             waits[job.id] = "their schedd does not answer" if job.stale else told[alike]
         return waits
 
 
 def fill(shape: Shape, offered: Iterable[tuple[JobClass, int]]) -> Load:
-    room = Room(shape.size, shape.usable_s)
+    room = Room.in_new(shape, shape.usable_s)
     for job, count in offered:
         if count and room.take(job, count) and not room.free.cores:
             break
@@ -252,7 +267,14 @@ def describe(load: Load, shape: Shape, now: float) -> str:
     jobs = counted(sum(count for _, count in load), "job")
     waited = span(now - min(job.waiting_since for job, _ in load))
     price = f"at {shape.price:g} per core-hour" if shape.price else "for free"
-    return f"{jobs}, waiting up to {waited}, would use {cores_of(load)} of its {shape.size.cores} cores {price}"
+    return f"{jobs}, waiting up to {waited}, would use {cores_of(load)} of its {shape.held_cores} cores {price}"
+
+
+def _fullest_first(nodes: Iterable[Resources], need: Resources, count: int) -> Iterator[Resources]:
+    """What the negotiator leaves of each node."""
+    for free in sorted(nodes, key=lambda free: free.cores):
+        count -= (taken := min(count, free.holds(need)))
+        yield free.plus(need, -taken)
 
 
 def _progress(room: Room) -> tuple[bool, bool, float]:

@@ -19,11 +19,12 @@ def renew_for(placement: Placement, job: JobClass, quote: Quote, elsewhere: Quot
     drones = [drone for drone in placement.snapshot.drones if drone.site == site.name]
     needs_s = placement.left_wanted_s(job, quote)
     for drone in drones:
-        gathered = None if drone.retiring or not drone.ends_at else placement.outlook.gathered_at(drone, job.need.cores)
+        cores = drone.sure_to_hold(job.need.cores)
+        gathered = None if drone.retiring or not drone.ends_at else placement.outlook.gathered_at(drone, cores)
         if gathered and drone.ends_at and drone.ends_at - gathered[0] >= needs_s:
             return  # one that is there will do
     staying = [drone for drone in drones if not drone.retiring and drone.name not in placement.retirements]
-    lacking = sum(drone.held_cores for drone in staying) + shape.size.cores - site.limits.cores
+    lacking = sum(drone.held_cores for drone in staying) + shape.held_cores - site.limits.cores
     wanted = {room.drone.name for room in placement.serving if room.laid and room.drone} | placement.gaps.keys()
     going, idle_s = [], 0.0
     for drone in sorted(staying, key=placement.outlook.horizon_s):
@@ -31,7 +32,7 @@ def renew_for(placement: Placement, job: JobClass, quote: Quote, elsewhere: Quot
             gathered = placement.outlook.gathered_at(drone, drone.size.cores)
             lacking, idle_s = lacking - drone.held_cores, idle_s + (gathered[1] if gathered else 0)
             going.append(drone.name)
-    jobs = min(placement.waiting[job.id], shape.size.holds(job.need))
+    jobs = min(placement.waiting[job.id], shape.size.holds(job.need) * shape.nodes)
     if lacking <= 0 and (elsewhere.own - here) * job.need.cores * jobs > idle_s * quote.tariff.held:
         reason = f"making way for a new drone, for a {job.need.cores}-core job that has waited {span(waited_s)}"
         placement.held[site.name] = reason

@@ -49,9 +49,10 @@ def _best_reservation(placement: Placement, job: JobClass, drones: list[Drone], 
             continue
         if job.id in placement.patient and quote.shape not in placement.shapes_for(job):
             continue
-        if not drone.size.holds(job.need) or drone.size.cores - drone.used.cores >= job.need.cores:
+        widest = max(free.cores for free in drone.free_by_node or (drone.size.plus(drone.used, -1),))
+        if not drone.size.holds(job.need) or widest >= job.need.cores:
             continue
-        if (gathered := placement.outlook.gathered_at(drone, job.need.cores)) is None:
+        if (gathered := placement.outlook.gathered_at(drone, drone.sure_to_hold(job.need.cores))) is None:
             continue
         at, idle_s = gathered
         left_s = drone.ends_at - at

@@ -60,7 +60,7 @@ def _backed_up(placement: Placement, unneeded: list[Room]) -> set[Room]:
         if (drone := room.drone) and (job := jobs.get(drone.job_class)):
             slow = placement.now - drone.requested_at > placement.settings.patience_s
             if slow and unserved.setdefault(job.id, placement.unserved(job)) > 0:
-                unserved[job.id] -= room.free.holds(job.need)
+                unserved[job.id] -= room.holds(job.need)
                 kept.add(room)
     return kept
 
@@ -111,7 +111,7 @@ def _launch_ahead(placement: Placement, spare: int, busy: int) -> None:
         if not tariff.shape.size.gpus
         and not _is_dear(placement, tariff, DEAR_RATIO if tariff.shape.untried else GOOD_RATIO)
     ]
-    best = min(good, key=lambda t: (not t.shape.untried, -t.shape.start_s, t.rate, t.shape.size.cores), default=None)
+    best = min(good, key=lambda t: (not t.shape.untried, -t.shape.start_s, t.rate, t.shape.held_cores), default=None)
     if best is None or not (
         others := {t.site.name: t.site for t in good if t.site is not best.site and not t.shape.untried}
     ):

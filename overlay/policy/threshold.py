@@ -17,7 +17,7 @@ class ThresholdPolicy:
         theta = snapshot.policy.theta
         # Nothing is a multiple of zero: free shapes go first, and rank with the cheapest that costs anything.
         cheapest = min((shape.price for shape in packing.shapes.values() if shape.price), default=1.0)
-        for shape in sorted(packing.shapes.values(), key=lambda shape: (shape.price, shape.size.cores)):
+        for shape in sorted(packing.shapes.values(), key=lambda shape: (shape.price, shape.held_cores)):
             cost = max(1.0, shape.price / cheapest)
             while (waiting := sum(packing.waiting[job.id] for job in packing.takers(shape))) / cost > theta:
                 if not waiting or packing.refusal(shape):

@@ -120,6 +120,11 @@ def _lines(ad: ClassAd) -> list[str]:
         return sorted(f"{name} = {source(ad, name)}" for name in ad)
 
 
+def startd_in(slot_name: str) -> str:
+    """What the slots of one node have in common."""
+    return slot_name.partition("@")[2]
+
+
 def drone_in(slot_name: str, instance: str) -> str | None:
     """Our drone, if any, in a name like `slot1_2@DRONE@host`."""
     parts = slot_name.split("@")

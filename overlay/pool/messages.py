@@ -34,11 +34,12 @@ class Interest(Struct, frozen=True, kw_only=True):
 
 class DroneSlot(Struct, frozen=True, kw_only=True):
     kind: str
-    size: Resources
+    size: Resources  # of one node
     ends_at: float | None
     heard_at: float | None  # by the collector's clock
     worked: bool
     facts: dict[str, Any]
+    nodes: dict[str, Resources] = field(default_factory=dict)  # the size of each that is there, if it has several
 
 
 class Leeway(Struct, frozen=True, kw_only=True, gc=False):
@@ -92,6 +93,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     cut_short: tuple[JobRun, ...] = ()  # the last runs of jobs that wait again, each given once
     slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
     used: dict[str, Resources] = field(default_factory=dict)  # by drone
+    used_on: dict[str, Resources] = field(default_factory=dict)  # by a key of `DroneSlot.nodes`
     foreign: tuple[ForeignSlot, ...] = ()
     workflows: dict[str, WorkflowView] = field(default_factory=dict)  # by `JobClass.workflow`
     silent_schedds: dict[str, str] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from collections.abc import Set
 
 import htcondor2
 from classad2 import ClassAd, ExprTree
+from msgspec.structs import replace
 
 from overlay.config.start import WITHOUT_ORDERS
 from overlay.model.resources import ANY_DISK_MB, Resources
@@ -17,6 +18,7 @@ BOOKKEEPING = (
     "Name",
     "LastHeardFrom",
     "JobStarts",
+    "OverlayNode",
     "DynamicSlot",
     "MyCurrentTime",
     *(f"TotalSlot{a}" for a in AMOUNTS),
@@ -61,6 +63,7 @@ class Slots:
         ends_at, heard_at = ads.number(ad, "OverlayEndsAt"), ads.number(ad, "LastHeardFrom")
         worked = bool(ads.number(ad, "JobStarts"))
         facts = {name: ads.value(ad, name) for name in interest.facts}
+        nodes = {ads.startd_in(ads.text(ad, "Name")): size} if ads.source(ad, "OverlayNode") else {}
         # The planner compares run times with each drone's own end, which would otherwise make every drone a kind.
         ad["OverlayEndsAt"] = ads.LARGEST
         # So would its orders, which the planner knows, and its name, by which only our routes ask for it.
@@ -71,9 +74,10 @@ class Slots:
             if "overlaydrone" not in self._asked:
                 ad["OverlayDrone"] = "a-drone"
         kind = self._kind(ad)
-        self.drones[drone] = DroneSlot(
-            kind=kind, size=size, ends_at=ends_at, heard_at=heard_at, worked=worked, facts=facts
+        slot = DroneSlot(
+            kind=kind, size=size, ends_at=ends_at, heard_at=heard_at, worked=worked, facts=facts, nodes=nodes
         )
+        self.drones[drone] = _together(self.drones[drone], slot) if nodes and drone in self.drones else slot
 
     def _kind(self, ad: ClassAd) -> str:
         """Whether a job would match the slot when empty. What is free in it now is the planner's business."""
@@ -89,6 +93,16 @@ class Slots:
         ad["Requirements"] = ExprTree("Start")
         self.kinds.setdefault(kind := ads.digest(ad), ad)
         return kind
+
+
+def _together(*slots: DroneSlot) -> DroneSlot:
+    """Nodes of one drone. The same one speaks for them in every reading."""
+    return replace(
+        min(slots, key=lambda slot: min(slot.nodes, default="")),
+        heard_at=max(slot.heard_at or 0 for slot in slots),
+        worked=any(slot.worked for slot in slots),
+        nodes={name: size for slot in slots for name, size in slot.nodes.items()},
+    )
 
 
 def _amounts(ad: ClassAd, prefix: str, unknown: Resources) -> Resources:

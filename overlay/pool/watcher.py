@@ -69,13 +69,15 @@ class Watcher:
         stale = None
         if len(silent) == len(self.queues):
             stale = f"no schedd answers: {next(iter(silent.values()))}" if silent else "the collector lists no schedd"
+        used, used_on = self._used(slots, interest.instance)
         return PoolView(
             jobs=tuple(job for job, _, _ in self.members.values()),
             submissions={key: queue.waiting[ids[0]].submission for key, (_, queue, ids) in self.members.items()},
             running=tuple(job.run for queue in self.queues.values() for job in queue.running.values()),
             cut_short=tuple(run for queue in self.queues.values() for run in queue.take_cut_short()),
             slots=slots.drones,
-            used=self._used(slots, interest.instance),
+            used=used,
+            used_on=used_on,
             foreign=tuple(slots.foreign),
             workflows=self._workflows(),
             silent_schedds=silent,
@@ -194,11 +196,14 @@ class Watcher:
         ]
         return (f"{queue.name}#{cluster}.{proc}" for queue, ids in found for cluster, proc in ids)
 
-    def _used(self, slots: Slots, instance: str) -> dict[str, Resources]:
-        """A slot that is claimed but runs nothing is free: its job still counts as waiting."""
+    def _used(self, slots: Slots, instance: str) -> tuple[dict[str, Resources], dict[str, Resources]]:
+        """By drone and by node. A slot that is claimed but runs nothing is free: its job still counts as waiting."""
         running = {job.slot: job.need for queue in self.queues.values() for job in queue.running.values()}
         used: dict[str, Resources] = {}
+        used_on = {node: NOTHING for drone in slots.drones.values() for node in drone.nodes}
         for slot, need in (running | slots.busy).items():
             if drone := ads.drone_in(slot, instance):
                 used[drone] = used.get(drone, NOTHING).plus(need)
-        return used
+                if (node := ads.startd_in(slot)) in used_on:
+                    used_on[node] = used_on[node].plus(need)
+        return used, used_on

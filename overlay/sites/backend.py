@@ -10,6 +10,7 @@ from overlay.config.design import Design
 from overlay.config.reader import Keys
 from overlay.config.schema import SiteConfig
 from overlay.model.lifecycle import Listed
+from overlay.model.site import Downtime
 
 
 class SiteError(Exception):
@@ -86,6 +87,14 @@ class Machines(Protocol):
 
     # A pod may be pending for as long as its cluster is full, and leaves no trace when it is evicted.
     machine: Literal["vm", "pod"]
+
+
+@runtime_checkable
+class Calendar(Protocol):
+    """Likewise optional."""
+
+    async def downtimes(self) -> Mapping[str, Sequence[Downtime]]:
+        """Return, by shape name, the times at which the site has said that it will run no such drone."""
 
 
 LOG_TAIL_BYTES = 4000

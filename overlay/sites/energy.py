@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from overlay.model.drone import Drone
 
-RAPL_LINE = re.compile(r"^drone: RAPL measured ([0-9]{1,15}) J\n", re.MULTILINE)
+RAPL_LINE = re.compile(r"^drone: RAPL measured ([0-9]{1,15}) J(?: on 1 of ([0-9]{1,4}) nodes)?\n", re.MULTILINE)
 # The columns that `accounted` reads.
 SACCT_FORMAT = "JobIDRaw,JobName,State,AllocCPUS,NodeList,ConsumedEnergyRaw"
-SACCT_ROW = re.compile(r"([0-9]+)(\.\w+)?\|([^|]*)\|([^|]*)\|([0-9]{1,9})\|([\w.-]+)\|([0-9]{0,20})\s*$", re.ASCII)
+SACCT_ROW = re.compile(r"([0-9]+)(\.\w+)?\|([^|]*)\|([^|]*)\|([0-9]{1,9})\|([][\w.,-]+)\|([0-9]{0,20})\s*$", re.ASCII)
 # Slurm's NO_VAL and INFINITE, of 32 and 64 bits.
 NO_FIGURE = {0, 2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1}
 # Wide enough for any machine. They catch a counter that stood still or jumped.
@@ -22,7 +22,7 @@ MOST_WATTS_PER_GPU = 2000
 class Accounted(Struct, frozen=True):
     name: str
     cpus: int
-    node: str
+    node: str  # or a list of them, as Slurm writes it
     node_joules: int  # Slurm's sensors know nothing of jobs
 
 
@@ -41,9 +41,11 @@ def accounted(listing: str, names: Mapping[str, str]) -> Iterator[Accounted]:
 
 
 def split_rapl(log: str) -> tuple[float | None, str]:
-    """The joules that drones/energy.sh reported, and the rest of the log. Of two reports, one is not the drone's."""
+    """The joules that drones/energy.sh reported, and the rest of the log. It takes exactly one report a node."""
     found = RAPL_LINE.findall(log)
-    return (float(found[0]), RAPL_LINE.sub("", log)) if len(found) == 1 else (None, log)
+    if {int(nodes or 1) for _, nodes in found} != {len(found)}:
+        return None, log
+    return sum(float(joules) for joules, _ in found), RAPL_LINE.sub("", log)
 
 
 def is_plausible(joules: float, drone: Drone) -> bool:

@@ -5,7 +5,7 @@ from overlay.sites.backend import DroneSpec
 # Gives each task the whole of its input. Without --wait=0, a site's WaitTime would end all when one has ended.
 SRUN = (
     'srun --ntasks="$nodes" --ntasks-per-node=1 --cpus-per-task="$cores" --input=all --export=ALL --mpi=none'
-    " --kill-on-bad-exit=0 --wait=0 /bin/sh -c 'eval \"$(cat)\"'"
+    " --no-kill --kill-on-bad-exit=0 --wait=0 /bin/sh -c 'eval \"$(cat)\"'"
 )
 
 

@@ -1,6 +1,7 @@
 """Slurm through its commands, over SSH or on this machine."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -9,13 +10,15 @@ from overlay.config.design import Design
 from overlay.config.reader import Keys
 from overlay.model.drone import shape_in_name
 from overlay.model.lifecycle import Listed, Phase
+from overlay.model.site import Downtime
 from overlay.model.wording import span
 from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Full, Place, Refused, SiteError, Unsure
 from overlay.sites.energy import SACCT_FORMAT, accounted
 from overlay.sites.nodes import SRUN, on_each_node
-from overlay.sites.shell import LocalShell, Reply, Shell
-from overlay.sites.slurm_terms import QUOTA, listed, seconds, time_options
-from overlay.sites.ssh import SshShell, ssh_problems
+from overlay.sites.shell import Reply, Shell
+from overlay.sites.slurm_reservations import NODE_FORMAT, downtimes, reservations
+from overlay.sites.slurm_terms import QUOTA, hosts, listed, seconds, time_options
+from overlay.sites.ssh import open_shell, ssh_problems
 
 # Options that would break a drone's name, size, walltime or log.
 OURS = (
@@ -54,8 +57,9 @@ class Slurm:
     def __init__(self, place: Place) -> None:
         self._place = place
         config = self._config = place.config
-        self._shell: Shell = SshShell(config.ssh, config.timeout_s) if config.ssh else LocalShell(config.timeout_s)
+        self._shell: Shell = open_shell(place)
         self._work_dir = (config.work_dir or ".overlay").removeprefix("~/")
+        self._srun = f"{shlex.quote(config.command_dir)}/{SRUN}" if config.command_dir else SRUN
 
     def problems(self) -> Iterable[tuple[Keys, str]]:
         if self._config.ssh:
@@ -68,7 +72,7 @@ class Slurm:
                 yield (*keys, option), "overlay sets this itself. Remove it, and use the shape's own keys"
 
     async def launch(self, drone: DroneSpec) -> str:
-        reply = await self._sbatch(drone.name, drone.design, on_each_node(drone, SRUN))
+        reply = await self._sbatch(drone.name, drone.design, on_each_node(drone, self._srun))
         ids = re.findall(r"^[0-9]+(?:;[\w.-]+)?(?=\s*$)", reply.stdout, re.MULTILINE | re.ASCII)
         if reply.status == 0 and len(ids) == 1:
             return str(ids[0])
@@ -118,8 +122,25 @@ class Slurm:
             names = {number: owners[_remote_id(number, cluster)] for number in numbers}
             if jobs := list(accounted(reply.stdout, names)):
                 cpus = await self._cpus(cluster, {job.node for job in jobs})
-                joules |= {j.name: j.node_joules * min(1, j.cpus / cpus[j.node]) for j in jobs if j.node in cpus}
+                for job in jobs:
+                    if (nodes := hosts(job.node)) and nodes <= cpus.keys():
+                        joules[job.name] = job.node_joules * min(1, job.cpus / sum(cpus[node] for node in nodes))
         return joules
+
+    async def downtimes(self) -> Mapping[str, Sequence[Downtime]]:
+        found = {}
+        for cluster in sorted(self._clusters()):
+            ask = [*self._command("scontrol"), *_on(cluster), "--oneliner", "show", "reservation"]
+            reply = await self._shell.run(["env", "SLURM_TIME_FORMAT=%s", *ask])
+            if reply.status == 0 and (known := list(reservations(reply.stdout))):
+                reply = await self._run("sinfo", *_on(cluster), "--all", "--noheader", f"--format={NODE_FORMAT}")
+                for name, shape in self._config.shapes.items():
+                    options = self._config.options | shape.options
+                    if options.get("clusters", options.get("cluster", "")) == cluster:
+                        found[name] = downtimes(known, reply.stdout, options, shape.nodes)
+            if reply.status:
+                raise SiteError(reply.complaint)
+        return found
 
     async def rehearse(self, design: Design) -> None:
         reply = await self._sbatch("overlay-check", design, "#!/bin/sh\n", "--test-only")
@@ -153,6 +174,8 @@ class Slurm:
             options["mem"] = f"{size.memory_mb}M"
         if size.gpus and not given & {"gpus", "gpus-per-node"}:
             options["gres"] = f"gpu:{size.gpus}"
+        if design.shape.nodes > 1:
+            options["no-kill"] = "true"  # a node that fails takes only its own jobs with it
         if "requeue" not in given:
             options["no-requeue"] = "true"
         options |= design.options | time_options(design)

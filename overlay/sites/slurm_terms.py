@@ -25,6 +25,7 @@ OUTCOMES = {
 HOPELESS = re.compile(r"PartitionTimeLimit|BadConstraints|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+")
 # Too many jobs are queued, so that waiting cures it. Alone, "violates accounting/QOS policy" may also mean never.
 QUOTA = re.compile(r"(Assoc|QOS)(Grp|Max)SubmitJobs?\w*|MaxSubmitJobsPer\w+|job queue is full", re.IGNORECASE)
+MOST_HOSTS = 200_000
 
 
 def listed(remote_id: str, state: str, reason: str, elapsed_s: float | None, cores: int) -> Listed:
@@ -46,6 +47,21 @@ def time_options(design: Design) -> dict[str, str]:
     least = math.ceil(max(given_s, design.shape.least_walltime_s or 0) / 60)
     # Slurm refuses a minimum above the limit, which a drone from the short end of a range would have.
     return {"time": str(minutes), key: str(least) if 0 < least < minutes else "false"}
+
+
+def hosts(names: str) -> set[str]:
+    """Of a list such as `gpu1,rack[1-2]n[08-10,12]`. Empty if there are more than any cluster has."""
+    found: set[str] = set()
+    for name in re.findall(r"(?:[\w.-]|\[[0-9,-]+\])+", names, re.ASCII):
+        made = [""]
+        for text, numbers in re.findall(r"([^[]*)(?:\[([^]]*)\])?", name):
+            spans = [(first, int(last or first)) for first, last in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", numbers)]
+            if len(found) + len(made) * sum(abs(last - int(first)) + 1 for first, last in spans) > MOST_HOSTS:
+                return set()
+            ends = [str(n).zfill(len(first)) for first, last in spans for n in range(int(first), last + 1)]
+            made = [start + text + end for start in made for end in ends or [""]]
+        found.update(made)
+    return found
 
 
 def seconds(time: str) -> int | None:

@@ -103,7 +103,7 @@ class Cluster:
         pilot = claim.pilot
         pilot.jobs[index] = tenant
         self.starts += 1
-        pilot.free = pilot.free.plus(claim.need, -1)
+        pilot.occupy(claim, 1)
         self._first_runs += index not in self._killed
         self.running_cores[claim.owner] += claim.need.cores
         self._touched.add(pilot)
@@ -134,6 +134,9 @@ class Cluster:
             pilot.ends_s = drone.ends_at - self._trace.epoch
         self._report(pilot, Listed("", Phase.RUNNING, 0), at)
         self._at(max(0.0, pilot.ends_s), self._leave, pilot)
+        for down in self._world.sites[drone.site].config.downtimes:
+            if down.ends_at - self._trace.epoch > max(0.0, at) and down.starts_at - self._trace.epoch < pilot.ends_s:
+                self._at(max(0.0, at, down.starts_at - self._trace.epoch), self._preempt, pilot)
         fails = False
         if twin.boot_failures or twin.preempt_every_s:
             dice = random.Random(f"{self._seed} {drone.name}")
@@ -172,7 +175,7 @@ class Cluster:
         claim = (tenant := pilot.jobs.pop(index)).claim
         del self._due_s[index]
         self._first_runs -= index not in self._killed
-        pilot.free = pilot.free.plus(claim.need)
+        pilot.occupy(claim, -1)
         self.running_cores[claim.owner] -= claim.need.cores
         self.attempts.append(Attempt(index, pilot.record.name, tenant.start_s, at, outcome))
         self._learner.ended(index, self._trace.epoch + at, finished=outcome == "done")

@@ -65,7 +65,9 @@ class Driver:
             now=now,
             seed=self._seed,
             policy=self._policy,
-            sites=tuple([self._learner.marked(books.view(drones, health, now), now) for books in self._books.values()]),
+            sites=tuple(
+                [b.timed(self._learner.marked(b.view(drones, health, now), now), now) for b in self._books.values()]
+            ),
             drones=drones,
             jobs=tuple(jobs),
             memory=self._memory,

@@ -54,7 +54,7 @@ def simulate(
     pilots = {drone.name: cluster.adopt(drone) for drone in start.drones}
     queue.skip(len(start.running))
     for index, drone in start.running.items():
-        cluster.start_job(index, Tenant(0.0, Claim(pilots[drone.name], "", drone.used, 0.0, 0), 0, None), speed=1.0)
+        cluster.start_job(index, Tenant(0.0, pilots[drone.name].claim("", drone.used, 0.0), 0, None), speed=1.0)
 
     cycle_s = world.setup.config.cycle_s
     rest_s = REST_S if plans_by_ends(policy) else 0
@@ -104,5 +104,5 @@ def _match(queue: Queue, cluster: Cluster, now: float, epoch: float) -> bool:
     for line, claim in reuse_claims(queue.lines.values(), cluster.freed, now, epoch):
         start(line, claim)
     for line, pilot in negotiate(queue.lines.values(), cluster.pilots.values(), cluster.running_cores, now, epoch):
-        start(line, Claim(pilot, line.view.owner, line.view.need, now, len(pilot.jobs)))
+        start(line, pilot.claim(line.view.owner, line.view.need, now))
     return cluster.starts > starts

@@ -114,7 +114,7 @@ def _sites(run: Run) -> dict[str, SiteFigures]:
     shapes = {drone.drone: (drone.site, drone.shape) for drone in run.drones}
     for drone in run.drones:
         if drone.started is not None:
-            cores = run.world.sites[drone.site].config.shapes[drone.shape].cores
+            cores = run.world.sites[drone.site].config.shapes[drone.shape].held_cores
             spans[drone.site, drone.shape, "held"].append((drone.started, drone.ended, cores))
     for attempt in run.attempts:
         spans[*shapes[attempt.drone], attempt.outcome].append(

@@ -81,7 +81,7 @@ def negotiate(
         for place, pilot in enumerate(hosts):
             if pilot.free.cores < need.cores or (only and pilot.record.name not in only):
                 continue
-            if admits(pilot, line, now, epoch) and pilot.free.holds(need):
+            if admits(pilot, line, now, epoch) and pilot.node_for(need) is not None:
                 yield line, hosts.pop(place)
                 if pilot.free.cores:
                     insort(hosts, pilot, key=_fullness)

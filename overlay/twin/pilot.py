@@ -17,6 +17,7 @@ class Claim(NamedTuple):
     need: Resources
     since: float
     turn: int  # how many jobs its drone had when it was made: a drone starts them one after another
+    node: int
 
 
 class Tenant(NamedTuple):
@@ -31,7 +32,7 @@ class Tenant(NamedTuple):
 class Pilot:
     __slots__ = (
         *("ends_s", "free", "gap", "idle_since", "jobs", "joined", "key", "record", "routed_only", "serial", "speed"),
-        "started_s",
+        *("node_size", "nodes", "started_s"),
     )
 
     def __init__(self, record: Drone, serial: int, speed: float) -> None:
@@ -40,6 +41,8 @@ class Pilot:
         self.serial = serial
         self.speed = speed
         self.free = record.size
+        self.node_size = record.size.share(len(record.free_by_node) or 1)
+        self.nodes = [self.node_size] * len(record.free_by_node)  # what is free on each, if it has several
         self.jobs: dict[int, Tenant] = {}  # by index in the trace
         self.joined = False
         self.routed_only = False
@@ -52,6 +55,22 @@ class Pilot:
     def accepting(self) -> bool:
         return self.joined and (self.gap is not None or not self.record.retiring)
 
+    def node_for(self, need: Resources) -> int | None:
+        """The fullest that has room. In a draining drone, a node leaves as soon as it is empty."""
+        if not self.nodes:
+            return 0 if self.free.holds(need) else None
+        gone = self.node_size if self.record.retiring else None
+        able = [(free.cores, n) for n, free in enumerate(self.nodes) if free.holds(need) and free != gone]
+        return min(able)[1] if able else None
+
+    def claim(self, owner: str, need: Resources, now: float) -> Claim:
+        return Claim(self, owner, need, now, len(self.jobs), self.node_for(need) or 0)
+
+    def occupy(self, claim: Claim, times: int) -> None:
+        self.free = self.free.plus(claim.need, -times)
+        if self.nodes:
+            self.nodes[claim.node] = self.nodes[claim.node].plus(claim.need, -times)
+
     def update_record(self) -> None:
-        used = self.record.size.plus(self.free, -1)
-        self.record = replace(self.record, used=used, worked=self.record.worked or bool(self.jobs))
+        used, worked = self.record.size.plus(self.free, -1), self.record.worked or bool(self.jobs)
+        self.record = replace(self.record, used=used, free_by_node=tuple(self.nodes), worked=worked)

@@ -67,6 +67,6 @@ def read_snapshots(path: Path) -> Iterator[Snapshot]:
 def _decision(snapshot: Snapshot, plan: Plan) -> Decision:
     launches = Counter(shape_key(launch.site, launch.shape) for launch in plan.launches)
     money = sum(
-        launches[shape.key] * shape.size.cores * shape.price for site in snapshot.sites for shape in site.shapes
+        launches[shape.key] * shape.held_cores * shape.price for site in snapshot.sites for shape in site.shapes
     )
     return Decision(snapshot.policy.name, dict(launches), money, sorted(s.drone for s in (*plan.cancels, *plan.drains)))

@@ -40,12 +40,14 @@ def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
             continue
         idle_exit_s = drone.idle_exit_s or designs[drone.shape_key].shape.idle_exit_s
         start.drones.append(replace(drone, used=NOTHING, jobs=(), kind=None, idle_exit_s=idle_exit_s))
-        if drone.used.cores and drone.started_at is not None:
+        loads = [drone.size.share(len(drone.free_by_node)).plus(free, -1) for free in drone.free_by_node]
+        for node, used in enumerate(loads or [drone.used]):
+            if not used.cores or drone.started_at is None:
+                continue
             left_s = max(0.0, min(default_s, (drone.ends_at or float("inf")) - snapshot.now))
-            start.running[len(trace.jobs)] = drone
-            trace.jobs.append(
-                TraceJob(id=f"running-on-{drone.name}", submit_s=0, runtime_s=left_s, cores=drone.used.cores)
-            )
+            start.running[len(trace.jobs)] = replace(drone, used=used)
+            name = f"running-on-{drone.name}" + (f"-{node}" if loads else "")
+            trace.jobs.append(TraceJob(id=name, submit_s=0, runtime_s=left_s, cores=used.cores))
     if unknown := len(snapshot.drones) - len(start.drones):
         trace.left_out["a drone of a shape that is not configured"] = unknown
     known = {shape.key for site in snapshot.sites for shape in site.shapes}
@@ -69,7 +71,7 @@ def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
             )
     trace.notes.append("Waiting jobs run for their declared or assumed time, and no further job arrives.")
     if start.running:
-        busy = counted(len(start.running), "busy drone")
+        busy = counted(len({drone.name for drone in start.running.values()}), "busy drone")
         trace.notes.append(f"The work on each of {busy} counts as one job, which needs up to {span(default_s)} more.")
     if snapshot.foreign:
         trace.notes.append("Machines that are not drones are left out.")

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from overlay.config.budget import current_budget
 from overlay.model.drone import Drone
 from overlay.model.site import Budget, Site
+from overlay.policy.downtimes import before_downtime
 from overlay.predict.health import Health
 from overlay.twin.outages import Downtime
 from overlay.twin.signals import SiteSignals
@@ -26,6 +27,8 @@ class SiteBooks:
         self._ended: list[Drone] = []
         self._window: Budget | None = None  # with what ended drones spent in it
         self._down = Downtime(self._config.twin.outages, f"{seed} outages {name}", epoch)
+        self._announced = [each.downtime for each in self._config.downtimes]
+        self._cycle_s = world.setup.config.cycle_s
 
     def is_down(self, now: float) -> bool:
         return self._down.since(now) is not None
@@ -41,6 +44,12 @@ class SiteBooks:
         shapes = tuple(health.marked(shape, digest, now) for shape, digest in self._designs)
         closed = "it is down" if self.is_down(now) else None
         return replace(self._plain, shapes=shapes, budget=self._budget(drones, now), closed=closed)
+
+    def timed(self, site: Site, now: float) -> Site:
+        """With what its downtimes leave of each shape."""
+        if not self._announced:
+            return site
+        return replace(site, shapes=tuple(before_downtime(s, self._announced, now, self._cycle_s) for s in site.shapes))
 
     def _budget(self, drones: Iterable[Drone], now: float) -> Budget | None:
         if self._config.budget is None:

@@ -56,7 +56,8 @@ def _shares(packing: Packing) -> dict[str, float]:
         entries: dict[str, Shape] = {}
         if idle[job.id] and not job.stale:
             # One entry a site, its smallest shape that fits.
-            entries = {s.site: s for s in sorted(packing.shapes_for(job), key=lambda shape: -shape.size.cores)}
+            entries = {s.site: s for s in sorted(packing.shapes_for(job), key=lambda shape: -shape.held_cores)}
         for shape in entries.values():
-            shares[shape.key] = shares.get(shape.key, 0) + idle[job.id] / len(entries) / shape.size.holds(job.need)
+            each = shape.size.holds(job.need) * shape.nodes
+            shares[shape.key] = shares.get(shape.key, 0) + idle[job.id] / len(entries) / each
     return shares

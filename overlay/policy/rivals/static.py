@@ -30,9 +30,9 @@ class StaticPolicy:
             left = share * sum(map(_capacity, sites))
             for site in sorted(sites, key=lambda site: _shape(site).price):
                 shape = _shape(site)
-                count = int(min(left, _capacity(site)) // shape.size.cores)
-                left -= count * shape.size.cores
-                for _ in range(count - fleet[site.name] // shape.size.cores):
+                count = int(min(left, _capacity(site)) // shape.held_cores)
+                left -= count * shape.held_cores
+                for _ in range(count - fleet[site.name] // shape.held_cores):
                     if packing.refusal(shape):
                         break
                     packing.launch(shape, [], f"the fixed fleet has {count} drones there", idle_exit_s=shape.walltime_s)
@@ -40,10 +40,10 @@ class StaticPolicy:
 
 
 def _shape(site: Site) -> Shape:
-    return min(site.shapes, key=lambda shape: (shape.price, -shape.size.cores))
+    return min(site.shapes, key=lambda shape: (shape.price, -shape.held_cores))
 
 
 def _capacity(site: Site) -> int:
     """A site without limits has no size to take a share of."""
-    by_drones = None if site.limits.drones is None else site.limits.drones * max(s.size.cores for s in site.shapes)
+    by_drones = None if site.limits.drones is None else site.limits.drones * max(s.held_cores for s in site.shapes)
     return min((most for most in (site.limits.cores, by_drones) if most is not None), default=0)

@@ -44,7 +44,7 @@ def summarise(run: Run, figures: Figures, label: str) -> Summary:
     places = {drone.drone: (drone.site, drone.shape) for drone in run.drones}
     for drone in run.drones:
         if drone.started is not None:
-            cores = run.world.sites[drone.site].config.shapes[drone.shape].cores
+            cores = run.world.sites[drone.site].config.shapes[drone.shape].held_cores
             held[drone.site, drone.shape].append((drone.started, drone.ended, cores))
     # A killed job waits again from the kill. A run does not say when a job was given up, so that last wait is left out.
     queued, since = [], [ready or 0.0 for ready in run.ready_s]
