@@ -16,6 +16,7 @@ from overlay.lab.errors import LabError
 SUITE = "trixie"
 PACKAGES = (
     "condor",
+    "iproute2",
     "libnss-wrapper",
     "libpam-oath",
     "libpam-wrapper",
