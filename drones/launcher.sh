@@ -50,7 +50,7 @@ find_end() {
     end=$((began + walltime)) granted=''
     [ -z "${SLURM_JOB_ID:-}" ] ||
         granted=$(SLURM_TIME_FORMAT=%s timeout 10 squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e 2>/dev/null)
-    case $granted in '' | *[!0-9]*) granted=${SLURM_JOB_END_TIME:-} ;; esac
+    case $granted in '' | *[!0-9]*) granted=${SLURM_JOB_END_TIME:-${OVERLAY_GRANTED_END:-}} ;; esac
     case $granted in
         '' | *[!0-9]*) ;;
         *) [ "$granted" -ge "$end" ] || end=$granted ;;
