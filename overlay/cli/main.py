@@ -12,8 +12,10 @@ import click
 
 from overlay.cli.bench import bench, compare
 from overlay.cli.forecast import forecast
+from overlay.cli.init import init
 from overlay.cli.model import model
 from overlay.cli.options import config_option, json_option
+from overlay.cli.probe import probe
 from overlay.cli.simulate import simulate
 from overlay.model.errors import BadInput, Failure
 
@@ -35,7 +37,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
 
 
-for command in (simulate, bench, compare, model, forecast):
+for command in (init, probe, simulate, bench, compare, model, forecast):
     main.add_command(command)
 
 

@@ -1,18 +1,11 @@
 """A second node for the lab's Slurm."""
 
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
+from overlay.lab import debian
 from overlay.lab.host import Host
-
-# srun listens too, and must stay on loopback like the daemons. Its tasks could not load the library that sees to that.
-SRUN = """#!/bin/sh
-for word; do
-    shift
-    [ "$word" != --export=ALL ] || word=--export=ALL,LD_PRELOAD=
-    set -- "$@" "$word"
-done
-{variables} exec {real} "$@"
-"""
 
 
 def add_node(host: Host) -> None:
@@ -31,7 +24,10 @@ def add_node(host: Host) -> None:
         argv=["node2" if word == "node1" else word for word in first.argv],
         ready=lambda: "node2" in str(first.ready()).replace("node[1-2]", "node2"),
     )
+    # srun listens too, and must stay on loopback. With LD_PRELOAD, its tasks would get a library that is not for them.
+    programs = host.programs
+    loader = next(((programs.root or Path("/")) / debian.LIB).glob("ld-linux*.so.*"), "ld.so")
+    srun = shlex.join(map(str, [loader, "--preload", programs.nss_wrapper, programs.paths["srun"]]))
     (host.bin_dir / "srun").unlink()
-    variables = " ".join(f"{key}={value}" for key, value in first.env.items())
-    host.write("bin/srun", SRUN.format(variables=variables, real=host.programs.paths["srun"]), 0o755)
+    host.write("bin/srun", f'#!/bin/sh\nNSS_WRAPPER_HOSTNAME=localhost exec {srun} "$@"\n', 0o755)
     host.start("slurmctld", "slurmd", "slurmd2")

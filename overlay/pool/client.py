@@ -28,6 +28,7 @@ from overlay.pool.messages import (
     Request,
     Right,
     Steer,
+    Visit,
 )
 
 T = TypeVar("T")
@@ -57,6 +58,9 @@ class Pool:
 
     async def rights(self, *, as_drone: bool) -> list[Right]:
         return await self._call(CheckRights(as_drone), list[Right])
+
+    async def visit(self, drone: str, *, drain: bool = False) -> int:
+        return await self._call(Visit(drone, drain), int)
 
     async def schedds(self) -> list[str]:
         return await self._call(ListSchedds(), list[str])

@@ -159,6 +159,13 @@ class CheckRights(Struct, tag=True):
     as_drone: bool
 
 
+class Visit(Struct, tag=True):
+    """Answered with the number of one drone's startds."""
+
+    drone: str
+    drain: bool
+
+
 class ListSchedds(Struct, tag=True):
     pass
 
@@ -175,4 +182,4 @@ class History(Struct, frozen=True):
     cursor: str  # empty while the history is
 
 
-Request = Observe | Steer | Inspect | CheckRights | ListSchedds | ReadHistory
+Request = Observe | Steer | Inspect | CheckRights | Visit | ListSchedds | ReadHistory

@@ -15,9 +15,10 @@ import msgspec
 from overlay.config.token import read_tokens
 from overlay.pool.history import Histories
 from overlay.pool.inspection import inspect
-from overlay.pool.messages import CheckRights, Inspect, ListSchedds, Observe, ReadHistory, Request, Steer
+from overlay.pool.messages import CheckRights, Inspect, ListSchedds, Observe, ReadHistory, Request, Steer, Visit
 from overlay.pool.rights import drone_rights, overlay_rights
 from overlay.pool.steering import Steering
+from overlay.pool.visit import visit
 from overlay.pool.watcher import Watcher
 
 
@@ -31,6 +32,8 @@ def answer(request: Request, watcher: Watcher, steering: Steering, histories: Hi
             return list(inspect(watcher, request))
         case CheckRights():
             return list((drone_rights if request.as_drone else overlay_rights)(watcher))
+        case Visit():
+            return visit(watcher.collector, request)
         case ListSchedds():
             return histories.schedds()
         case ReadHistory():
