@@ -34,7 +34,9 @@ def open_backend(place: Place) -> Backend:
         backend: Backend = point.load()(place)
     except ImportError as error:
         if extra := EXTRAS.get(point.name):
-            cure = "Install it with: " + shlex.join([sys.executable, "-m", "pip", "install", f"overlay[{extra}]"])
+            command = shlex.join([sys.executable, "-m", "pip", "install", f"overlay[{extra}]"])
+            # The quotes keep a full stop out of what is copied.
+            cure = f"Install it with `{command}`"
             raise NotInstalled(f'back end {point.name} needs the extra "{extra}" ({error}). {cure}') from None
         raise NotInstalled(f"back end {point.name} cannot be loaded ({error}). Reinstall its package") from None
     return backend

@@ -9,6 +9,21 @@ from overlay.setup import Setup, load_setup
 ROOT = Path(__file__).parents[2]
 TOKEN = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJleGFtcGxlIn0.bm90LWEtc2lnbmF0dXJl"
 KEY = asyncssh.generate_private_key("ssh-ed25519").export_private_key().decode()
+AWS_CREDENTIALS = "[default]\naws_access_key_id = AKIAEXAMPLE\naws_secret_access_key = s3cr3t\n"
+CLOUDS = """\
+clouds:
+  openstack:
+    auth:
+      auth_url: https://keystone.example.org:5000
+      application_credential_id: 0123
+      application_credential_secret: s3cr3t
+"""
+KUBECONFIG = """\
+clusters: [{name: c, cluster: {server: "https://cluster.example.org"}}]
+users: [{name: u, user: {token: s3cr3t}}]
+contexts: [{name: x, context: {cluster: c, user: u}}]
+current-context: x
+"""
 VALID = """\
 name: test
 state: sqlite:///state.db
@@ -41,6 +56,9 @@ def save(folder: Path, content: str | bytes) -> Path:
         "drone.token": TOKEN,
         "ssh/id_ed25519": KEY,
         "ssh/known_hosts": "",
+        "aws-credentials": AWS_CREDENTIALS,
+        "clouds.yaml": CLOUDS,
+        "kubeconfig": KUBECONFIG,
     }.items():
         (folder / name).write_text(text)
     path = folder / "overlay.yaml"
