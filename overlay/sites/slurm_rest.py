@@ -12,6 +12,7 @@ from overlay.config.design import Design
 from overlay.config.reader import Keys
 from overlay.model.drone import Outcome, shape_in_name
 from overlay.model.lifecycle import Listed, Phase
+from overlay.model.site import Downtime
 from overlay.sites.backend import DroneSpec, Place, Refused, SiteError, Unsure
 from overlay.sites.nodes import SRUN, on_each_node
 from overlay.sites.own_log import with_own_log, work_dir
@@ -24,9 +25,10 @@ from overlay.sites.slurm_request import (
     option_problems,
     request,
 )
+from overlay.sites.slurm_reservations import Reservation, downtimes
 from overlay.sites.slurm_rest_client import Answer, NotOffered, Rebuffed, RestClient, tls_context
 from overlay.sites.slurm_rest_token import token_in_file
-from overlay.sites.slurm_terms import OUTCOMES, PHASES, listed
+from overlay.sites.slurm_terms import OUTCOMES, PHASES, hosts, listed
 
 # The API's names for sbatch's options, where they differ.
 FIELDS = {
@@ -88,13 +90,31 @@ class Maximums(Struct, frozen=True):
     time: Number | int = 0
 
 
+class Members(Struct, frozen=True):
+    configured: str = ""
+
+
 class Partition(Struct, frozen=True):
     name: str
+    nodes: Members = Members()
     maximums: Maximums = Maximums()
 
 
 class Partitions(Answer, frozen=True):
     partitions: tuple[Partition, ...]
+
+
+class Reserved(Struct, frozen=True):
+    name: str
+    start_time: Number | int = 0
+    end_time: Number | int = 0
+    node_list: str = ""
+    flags: tuple[str, ...] = ()
+    core_specializations: tuple[object, ...] = ()
+
+
+class Reservations(Answer, frozen=True):
+    reservations: tuple[Reserved, ...]
 
 
 class SlurmRest:
@@ -136,6 +156,7 @@ class SlurmRest:
             "environment": [f"PATH={':'.join(folders)}"],
             "current_working_directory": "/",
             "standard_output": "/dev/null",
+            "kill_on_node_fail": drone.design.shape.nodes == 1,
         }
         try:
             submitted = await self._client.call("POST", "job/submit", Submitted, {"job": job})
@@ -179,6 +200,19 @@ class SlurmRest:
         """The API has no dry run."""
         answer = await self._client.call("GET", "partitions/", Partitions)
         check_partition(design, {each.name: 60 * _number(each.maximums.time) for each in answer.partitions})
+
+    async def downtimes(self) -> Mapping[str, Sequence[Downtime]]:
+        reserved = (await self._client.call("GET", "reservations/", Reservations)).reservations
+        if not (known := [_reservation(each) for each in reserved]):
+            return {}
+        partitions = (await self._client.call("GET", "partitions/", Partitions)).partitions
+        # The API does not say which partition is the default, so a shape that names none may use any.
+        members = "\n".join(f"member|{each.name}*|{each.nodes.configured}" for each in partitions)
+        config = self._place.config
+        return {
+            name: downtimes(known, members, config.options | shape.options, shape.nodes)
+            for name, shape in config.shapes.items()
+        }
 
     async def close(self) -> None:
         """Nothing stays open."""
@@ -233,6 +267,11 @@ def _row(job: Job, now: float) -> Listed:
     ticking = since and base not in ("PENDING", "SUSPENDED")
     elapsed_s = _number(job.pre_sus_time) + (max(0, until - since) if ticking else 0)
     return listed(str(job.job_id), state, job.state_reason or "", elapsed_s, _number(job.cpus))
+
+
+def _reservation(given: Reserved) -> Reservation:
+    is_open = "MAINT" not in given.flags and ("MAGNETIC" in given.flags or bool(given.core_specializations))
+    return Reservation(given.name, _number(given.start_time), _number(given.end_time), hosts(given.node_list), is_open)
 
 
 def _number(value: Number | int) -> int:

@@ -51,5 +51,5 @@ class SlurmRig(LabRig):
     def vanish(self, remote_id):
         """Slurm purges an ended job only after minutes. One that has another name is as lost to us."""
         self.lab.run("scontrol", "update", f"job={remote_id}", "JobName=gone", admin=True)
-        self.lab.run("scancel", remote_id)
+        self.lab.run("scancel", remote_id, admin=True)
         wait_for(lambda: remote_id not in self.lab.run("squeue", "--noheader", "--format=%A").split(), "the job to end")

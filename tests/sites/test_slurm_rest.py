@@ -312,6 +312,25 @@ async def test_the_log_stays_at_the_site_and_a_failure_says_where(rig, trial):
     assert re.fullmatch(f"{rig.lab.user} at /.*\n", log.read_text())
 
 
+async def test_a_reservation_is_a_downtime_and_a_drone_may_take_two_nodes(lab):
+    lab.add_node()
+    (rig := RestRig(lab)).overlay.site["command_dir"] = str(lab.bin_dir)
+    rig.overlay.shape["nodes"] = 2
+    trial = Trial(rig)
+    trial.backend, trial.design = rig.opened({"partition": "pair"})
+    assert await trial.backend.downtimes() == {}
+    reservation = "ReservationName=repairs StartTime=now+2days Duration=60 Nodes=node2 Flags=MAINT Users=root"
+    lab.run("scontrol", "create", "reservation", *reservation.split(), admin=True)
+    (downtime,) = (await trial.backend.downtimes())["node"]
+    assert downtime.ends_at - downtime.starts_at == 3600 and downtime.starts_at > time.time() + 86400
+
+    await trial.backend.launch(
+        DroneSpec(name=(name := trial.name()), design=trial.design, script="echo $SLURMD_NODENAME")
+    )
+    assert ((row := await trial.until(name, Phase.ENDED)).outcome, row.cores) == (Outcome.DONE, 8)
+    assert sorted((lab.work_dir / f"a 'b'/{name}.log").read_text().split()) == ["node1", "node2"]
+
+
 @pytest.mark.parametrize(
     ("options", "rest", "complaint"),
     [
