@@ -42,7 +42,7 @@ class SitePool(Pool):  # type: ignore[misc]
     @demand.setter
     def demand(self, value: float) -> None:
         if not math.isnan(value):
-            self._demand = max(0.0, value)
+            self._demand = max(0.0, float(value))
 
     @property
     def supply(self) -> float:

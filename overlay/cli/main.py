@@ -12,6 +12,7 @@ import click
 
 from overlay.cli.bench import bench, compare
 from overlay.cli.forecast import forecast
+from overlay.cli.importing import importing
 from overlay.cli.init import init
 from overlay.cli.model import model
 from overlay.cli.options import config_option, json_option
@@ -37,7 +38,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
 
 
-for command in (init, probe, simulate, bench, compare, model, forecast):
+for command in (init, probe, simulate, bench, compare, model, forecast, importing):
     main.add_command(command)
 
 

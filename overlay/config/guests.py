@@ -34,3 +34,5 @@ class TardisConfig(Section, frozen=True, kw_only=True):
     site: Line | None = None
     adapter: AdapterName | None = None
     script: TardisScript | None = None
+    power_off: Line = "poweroff"
+    hide_metadata: Switch = True

@@ -43,7 +43,7 @@ def _meet(packing: Packing, site: Site, drones: list[Drone], demand: float) -> f
         if cores - drone.held_cores >= demand:
             packing.retirements[drone.name] = reason
             cores -= drone.held_cores
-    step = min(shape.held_cores for shape in site.shapes)
+    step = float(min(shape.held_cores for shape in site.shapes))
     if packing.snapshot.stale:
         return held + step
     while shapes := [shape for shape in site.shapes if not packing.refusal(shape)]:
@@ -60,7 +60,7 @@ def _reading(packing: Packing, site: Site, drones: list[Drone], most: float) -> 
         # TARDIS reports an empty site as full, and so keeps a drone there to sense demand. We can see the queue.
         wanted = any(shape.site == site.name for job in packing.jobs for shape in packing.shapes_for(job))
         return Reading(0.0, float(wanted), float(wanted), most)
-    supply = sum(drone.held_cores for drone in serving)
+    supply = float(sum(drone.held_cores for drone in serving))
     utilisation = sum(drone.held_cores * drone.used.cores / (drone.size.cores or 1) for drone in serving)
     allocation = sum(drone.held_cores * fullest_share(drone) for drone in serving)
     return Reading(supply, min(1.0, utilisation / supply), min(1.0, allocation / supply), most)

@@ -40,7 +40,6 @@ OURS = re.compile(
     r"|allowed_job_duration|max_(materialize|idle|retries)|stream_\w+|include|if|else|elif|endif|use|warning",
     re.IGNORECASE,
 )
-QUOTA = re.compile(r"MAX_JOBS_(PER_OWNER|SUBMITTED)")
 # How long a job of which nobody takes notice stays in the other pool's queue.
 FORGET_S = 86400
 
@@ -177,7 +176,7 @@ class HostPool:
         result = msgspec.json.decode(reply.stdout, type=Result)
         if result.failure is None:
             return result
-        kind: type[SiteError] = Full if QUOTA.search(result.failure) else Unsure if result.unsure else Refused
+        kind: type[SiteError] = Full if result.full else Unsure if result.unsure else Refused
         raise kind(one_line(redact(f"{host.schedd or host.collector or 'the local schedd'}: {result.failure}")))
 
     def _environment(self, folder: Path) -> dict[str, str]:

@@ -12,10 +12,13 @@ from typing import Any
 
 import msgspec
 
-from overlay.sites.htcondor_messages import Remove, Call, Collect, Query, Rehearse, Result, Submit
+from overlay.sites.htcondor_messages import Call, Collect, Query, Rehearse, Remove, Result, Submit
 
-# A schedd that says one of these has heard us out, and has kept nothing. Any other failure may have come after the commit.
-REFUSAL = re.compile(r"Failed to (connect|create)|Unable to create|MAX_JOBS|SUBMIT_REQUIREMENT|[Ss]ubmit requirement")
+# After one of these, the schedd has kept nothing. Any other failure may have come after the commit.
+REFUSAL = re.compile(r"Failed to (connect|create)|Unable to create|SUBMIT_REQUIREMENT|[Ss]ubmit requirement")
+# In place of a job's number, the schedd gives -2 for the first limit and -3 for the second.
+QUOTA = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER)|Schedd says -[23]\b")
+EXPRESSIONS = {"requirements", "rank", "periodic_remove", "periodic_hold"}
 
 
 def answer(call: Call) -> Result:
@@ -24,33 +27,50 @@ def answer(call: Call) -> Result:
 
     try:
         location = _locate(htcondor2, call)
-    except Exception as error:
+    except LookupError as error:
         return Result(failure=f"cannot find the schedd: {error}")
-    schedd = htcondor2.Schedd(location)
-    match action := call.action:
+    except htcondor2.HTCondorException as error:
+        return Result(failure=f"cannot find the schedd: {error} Check htcondor.collector, the token and ca_file")
+    schedd, mine = htcondor2.Schedd(location), htcondor2.QueryOpt.DefaultMyJobsOnly
+    action = call.action
+    if isinstance(action, Submit | Rehearse):
+        for key in action.commands.keys() & EXPRESSIONS:
+            try:
+                classad2.ExprTree(action.commands[key])
+            except classad2.ClassAdException:
+                return Result(failure=f"the option {key} is not a ClassAd expression. Correct it")
+    match action:
         case Submit():
             try:
                 made = schedd.submit(htcondor2.Submit(action.commands), spool=True)
             except Exception as error:
+                if QUOTA.search(str(error)):
+                    return Result(failure="the queue is at MAX_JOBS_SUBMITTED or MAX_JOBS_PER_OWNER", full=True)
                 return Result(failure=str(error), unsure=not REFUSAL.search(str(error)))
             schedd.spool(made)
             return Result(cluster=made.cluster())
         case Query():
-            ads = schedd.query(action.constraint, list(action.attributes), opts=htcondor2.QueryOpt.DefaultMyJobsOnly)
+            ads = schedd.query(action.constraint, list(action.attributes), opts=mine)
             values = ({key: ad.eval(key) for key in action.attributes if key in ad} for ad in ads)
             return Result(jobs=[{k: v for k, v in job.items() if type(v) in (str, int, float, bool)} for job in values])
         case Remove():
             _remove(htcondor2, schedd, action.constraint)
         case Collect():
-            if schedd.query(action.constraint, ["ClusterId"], limit=1):
+            if ads := schedd.query(action.constraint, ["ClusterId", "CompletionDate"], opts=mine):
+                jobs = [f"{ad['ClusterId']}.0" for ad in ads]
                 # The files go to the folder from which the job was submitted, which is gone.
-                schedd.edit(action.constraint, "SUBMIT_Iwd", classad2.quote(os.getcwd()))  # noqa: PTH109
-                with suppress(htcondor2.HTCondorException):  # a log is not worth a job that stays in the queue
-                    schedd.retrieve(action.constraint)
-                schedd.edit(action.constraint, "LeaveJobInQueue", "false")
-                _remove(htcondor2, schedd, action.constraint)
+                schedd.edit(jobs, "SUBMIT_Iwd", classad2.quote(call.folder))
+                # One by one, as a job without its log would end the transfer.
+                for job in (job for job, ad in zip(jobs, ads, strict=True) if ad.get("CompletionDate")):
+                    with suppress(htcondor2.HTCondorException):
+                        schedd.retrieve(job)
+                schedd.edit(jobs, "LeaveJobInQueue", "false")
+                _remove(htcondor2, schedd, jobs)
         case Rehearse():
-            htcondor2.ping(location, "WRITE")
+            try:
+                htcondor2.ping(location, "WRITE")
+            except htcondor2.HTCondorException as error:
+                return Result(failure=f"the schedd is down, or we may not submit to it. Check the token ({error})")
     return Result()
 
 
@@ -66,8 +86,8 @@ def _locate(htcondor2: Any, call: Call) -> Any:
     return schedds[0]
 
 
-def _remove(htcondor2: Any, schedd: Any, constraint: str) -> None:
-    totals = schedd.act(htcondor2.JobAction.Remove, constraint, "ended by overlay")
+def _remove(htcondor2: Any, schedd: Any, jobs: str | list[str]) -> None:
+    totals = schedd.act(htcondor2.JobAction.Remove, jobs, "ended by overlay")
     if totals.get("TotalPermissionDenied") or totals.get("TotalError"):
         raise PermissionError("the schedd did not remove the job. Check the rights of the token")
 

@@ -42,5 +42,6 @@ class Call(Struct, frozen=True, kw_only=True):
 class Result(Struct, frozen=True, kw_only=True):
     failure: str | None = None
     unsure: bool = False
+    full: bool = False
     cluster: int = 0
     jobs: list[dict[str, Any]] = field(default_factory=list)

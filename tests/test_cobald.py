@@ -1,0 +1,79 @@
+"""A site as a pool of COBalD's."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from overlay.cobald import SitePool
+from overlay.config.reader import ConfigError
+from overlay.lab.waiting import wait_for
+
+PIPELINE = """
+pipeline:
+  - !LinearController {{low_utilisation: 0.3, high_allocation: 0.7, rate: 4, interval: 0.5}}
+  - !Logger {{name: changes, level: 30}}
+  - {pool}
+logging:
+  version: 1
+  disable_existing_loggers: false
+  root: {{level: INFO, handlers: [console]}}
+  handlers: {{console: {{class: logging.StreamHandler}}}}
+"""
+
+
+def start(overlay, pool):
+    (file := overlay.lab.dir / "cobald.yaml").write_text(PIPELINE.format(pool=pool))
+    # As in an installation without the extra `tardis`, one of whose plugins fails to load beside PyJWT 2.
+    (shadow := overlay.lab.dir / "packages/cobald_tardis-0.dist-info").mkdir(parents=True, exist_ok=True)
+    (shadow / "entry_points.txt").touch()
+    command = [Path(sys.executable).with_name("cobald"), file]
+    starts = overlay.log.count("is watching")
+    with overlay.log_file.open("a") as log:
+        overlay.process = subprocess.Popen(command, stderr=log, env=os.environ | {"PYTHONPATH": str(shadow.parent)})
+    wait_for(lambda: overlay.log.count("is watching") > starts, "COBalD to start")
+
+
+def test_the_real_daemon_and_controller_scale_a_site_from_zero_to_its_limit_and_back(overlay):
+    overlay.site["limits"] = {"cores": 8}
+    overlay.config["drone"]["idle_exit"] = "10m"
+    start(overlay, f"!OverlaySite {{configuration: {overlay.save()}, site: hpc}}")
+    wait_for(lambda: overlay.log.count("demand = ") > 6, "the controller to go round")
+    assert not overlay.slurm_jobs()
+    cluster = overlay.submit_gated(count=12)
+    overlay.wait_for_starts(8)
+    overlay.says("[demand=12.0, supply=8.0, utilisation=1.00, allocation=1.00]")
+    assert len(overlay.slurm_jobs()) == len(overlay.drones("serving")) == 2
+
+    assert overlay.stop(signal.SIGINT) == 0
+    assert "stopped, leaving 2 drones" in overlay.log
+    start(overlay, f"{{__type__: overlay.cobald.SitePool, configuration: {overlay.path}, site: hpc}}")
+    full = overlay.log.count("supply=8")
+    wait_for(lambda: overlay.log.count("supply=8") > full + 4, "the drones to be counted again")
+    assert len(overlay.drones("serving")) == 2
+    overlay.open_gate()
+    overlay.finished(cluster, 12)
+    overlay.wait_until_empty()
+
+
+def test_a_pool_names_a_wrong_or_repeated_site_and_keeps_its_demand_sound(tmp_path):
+    shapes = {"node": {"cores": 1, "memory": "1GiB", "walltime": "1h"}}
+    sites = {"here": {"backend": "local", "limits": {"cores": 2}, "shapes": shapes}}
+    (path := tmp_path / "overlay.yaml").write_text(
+        yaml.safe_dump({"name": "a", "pool": {"collector": "cm"}, "sites": sites})
+    )
+    with pytest.raises(ConfigError, match='Did you mean "here"'):
+        SitePool(str(path), "her")
+    pool = SitePool(str(path), "here")
+    with pytest.raises(ConfigError, match="two of COBalD's pools"):
+        SitePool(str(path), "here")
+    pool.demand = -3
+    assert (pool.demand, pool.supply, pool.utilisation, pool.allocation) == (0, 0, 0, 0)
+    pool.demand = 5
+    pool.demand = math.nan
+    assert pool.demand == 5
