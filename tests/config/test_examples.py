@@ -19,7 +19,9 @@ BLOCKS = {f"block {n}": text for n, text in enumerate(re.findall(r"```yaml\n(.*?
 
 
 @pytest.mark.parametrize("name", FILES | BLOCKS)
-def test_an_example_passes_the_check(tmp_path, name):
+def test_an_example_passes_the_check(tmp_path, name, monkeypatch):
+    (tmp_path / "pyslurm.py").touch()  # the one extra that cannot be installed without its Slurm
+    monkeypatch.syspath_prepend(tmp_path)
     result = CliRunner().invoke(main, ["check", "-c", str(save(tmp_path, (FILES | BLOCKS)[name]))])
     assert result.exit_code == 0, result.output
 
