@@ -16,9 +16,9 @@ find_relay_library() {
     fail "proxychains-ng is not on $(uname -n). Put libproxychains4.so in the tarball's lib/, or set drone.relay.library"
 }
 
-# HTCondor's daemons reach each other at one of these.
+# HTCondor's daemons reach each other at these, 127.0.0.1 among them.
 own_addresses() {
-    sed -n '/|-- /{s/.*|-- //;h;}; /32 host LOCAL/{g;/^127\./!p;}' /proc/net/fib_trie | sort -u
+    sed -n '/|-- /{s/.*|-- //;h;}; /32 host LOCAL/{g;p;}' /proc/net/fib_trie | sort -u
 }
 
 find_relay() {

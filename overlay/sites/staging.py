@@ -171,9 +171,10 @@ async def _download(tarball: Tarball, path: Path, timeout_s: float) -> None:
 
 async def _by_number(collectors: str) -> str:
     """Behind a relay, names from outside are seldom known. One collector of several is enough."""
-    numbered, cause = [], ""
+    numbered, cause = [], "It has only an IPv6 address"
     for address in re.split(r"[,\s]+", collectors):
-        host = re.split(r"[:?]", address)[0]
+        if (host := re.split(r"[:?]", address)[0]).startswith("["):
+            continue
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, None, family=socket.AF_INET)
             numbered.append(f"{min(entry[4][0] for entry in found)}{address.removeprefix(host)}")
