@@ -256,7 +256,8 @@ class SiteRunner:
         if (drone := fleet.drones.get(name)) is None or drone.state is not State.PLANNED:
             return
         if fleet.notes.health.pause(drone.design, time.time()):
-            fleet.report(name, Retire("its shape has been paused"), time.time())
+            full = fleet.notes.health.is_full(drone.design, time.time())
+            fleet.report(name, Retire("its site is full" if full else "its shape has been paused"), time.time())
             return
         design, default_runtime_s = self.setup.designs[drone.shape_key], self.setup.default_runtime_s
         # A reload may have shortened the shape since the drone was planned.
