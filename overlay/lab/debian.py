@@ -20,7 +20,6 @@ PACKAGES = (
     "libnss-wrapper",
     "libpam-oath",
     "libpam-wrapper",
-    "libproxychains4",
     "munge",
     "openssh-server",
     "slurm-client",
