@@ -12,7 +12,10 @@ from typing import Any
 
 
 def submit(pyslurm: Any, description: dict[str, Any]) -> int:
-    return int(pyslurm.JobSubmitDescription(**description).submit())
+    # Some releases first try the script's text as a file name, and fail on a long one. This file is only in memory.
+    with os.fdopen(os.memfd_create("drone"), "w") as script:
+        print(description["script"], file=script, flush=True)
+        return int(pyslurm.JobSubmitDescription(**description | {"script": f"/dev/fd/{script.fileno()}"}).submit())
 
 
 def jobs(pyslurm: Any, prefix: str) -> list[tuple[str, str, str, str, int, int]]:

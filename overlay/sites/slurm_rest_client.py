@@ -60,11 +60,12 @@ class RestClient:
         """Raise `Refused` if it had no effect. Nothing is sent twice, unless its token was turned away."""
         self._version = version = self._version or await self._ask_version()
         status, text = await self._authenticated(method, f"slurm/{version}/{path}", body)
+        if status == 404:
+            self._version = self._config.version  # an upgrade may have retired it
         with suppress(msgspec.DecodeError):
             if faults := msgspec.json.decode(text, type=Answer).errors:
                 raise Rebuffed(faults[0])
         if status in (404, 405):
-            self._version = self._config.version  # an upgrade may have retired it
             raise NotOffered(f"slurmrestd does not offer {method} {path} in {version}. Check rest.url and rest.version")
         if status != 200:
             raise _failure(status, text)

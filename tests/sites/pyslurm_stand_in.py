@@ -1,6 +1,7 @@
 """Stands in for what overlay uses of the pyslurm library, by way of the real Slurm's commands."""
 
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 FLAGS = {
@@ -41,7 +42,7 @@ def _run(*words, stdin=""):
 
 class JobSubmitDescription:
     def __init__(self, script, **fields):
-        self._script, self._flags = script, []
+        self._script, self._flags = Path(script).read_text(), []
         for key, value in fields.items():
             self._flags += [f"--{FLAGS[key]}={value}"] if key in FLAGS else SWITCHES[key, value]
 

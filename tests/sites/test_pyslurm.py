@@ -123,7 +123,8 @@ async def test_the_shape_and_the_options_reach_slurm(rig, trial):
 async def test_what_slurm_would_not_take_is_refused_and_a_failure_leaves_its_log(rig, trial):
     with pytest.raises(Refused, match="partition batch allows 1d at most"):
         await trial.backend.rehearse(trial.design.lasting(2 * 86400, None))
-    await trial.backend.launch(DroneSpec(name=(name := trial.name()), design=trial.design, script="echo oh; exit 3"))
+    script = f"# {'as long as a real one ' * 1000}\necho oh; exit 3"
+    await trial.backend.launch(DroneSpec(name=(name := trial.name()), design=trial.design, script=script))
     assert (await trial.until(name, Phase.ENDED)).outcome is Outcome.FAILED
     assert await trial.backend.collect_logs([name]) == {name: "oh\n"}
     trial.backend, trial.design = rig.opened({"partition": "none"})
