@@ -16,7 +16,7 @@ lint: .venv/dev-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/shellcheck -s sh drones/*.sh
+	$(BIN)/shellcheck -s sh drones/*.sh site-configs/ssh/overlay-only
 
 # More workers than cores: the lab's tests mostly wait.
 test: lint

@@ -39,5 +39,8 @@ find_relay() {
         printf '%s\n' '[ProxyList]' "$relay_kind $address $relay_port"
     } >relay.conf && chmod 644 relay.conf || fail "cannot write in $home"
     export PROXYCHAINS_CONF_FILE="$home/relay.conf" PROXYCHAINS_QUIET_MODE=1
+    # HTCondor runs rm, with this library too, to clear a job's folder. The loader only warns of one that it cannot use.
+    complaint=$(env "LD_PRELOAD=$preload" rm -f none 2>&1) && [ -z "$complaint" ] ||
+        fail "the relay's library does not suit $(uname -n). Build it for that system: $complaint"
     say "going through the relay $relay_host:$relay_port"
 }

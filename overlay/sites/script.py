@@ -78,8 +78,10 @@ def _marks(name: str, design: Design) -> dict[str, object]:
     identity = _identity(name, design)
     settings = {
         "STARTD_NAME": f"{name}@$(FULL_HOSTNAME)",
-        "STARTD_ATTRS": ", ".join(["$(STARTD_ATTRS)", "OverlayEndsAt", *identity]),
-        "DAEMON_SHUTDOWN": "($(DAEMON_SHUTDOWN:false)) || STARTD_StartTime =?= 0",
+        # These two, since sites use STARTD_ATTRS and DAEMON_SHUTDOWN themselves. A variable cannot add to a setting:
+        # HTCondor hangs on one that refers to itself, if no file defines it.
+        "STARTD_EXPRS": ", ".join(["OverlayEndsAt", *identity]),
+        "DAEMON_SHUTDOWN_FAST": "STARTD_StartTime =?= 0",
         **identity,
     }
     return {f"_CONDOR_{key}": value for key, value in settings.items()}
