@@ -58,6 +58,9 @@ def save(folder: Path, content: str | bytes) -> Path:
         "ssh/known_hosts": "",
         "aws-credentials": AWS_CREDENTIALS,
         "clouds.yaml": CLOUDS,
+        "campus.token": TOKEN,
+        "ce.token": TOKEN,
+        "moab.yml": "{Sites: [{name: moab, adapter: Moab}], moab: {MachineTypeConfiguration: {d2.large: {}}}}",
         "kubeconfig": KUBECONFIG,
     }.items():
         (folder / name).write_text(text)
