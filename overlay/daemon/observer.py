@@ -166,8 +166,8 @@ class Observer:
     async def _find_dead(self, names: set[str]) -> None:
         records = [await self._fleet.record(name) for name in sorted(names)]
         ended = [drone for drone in records if drone and drone.state is State.ENDED]
-        self.dead = tuple(drone.name for drone in ended if drone.outcome is not Outcome.LOST)
-        if ended:
+        self.dead = tuple(drone.name for drone in ended if drone.outcome is not Outcome.LOST) + self.view.dead_nodes
+        if ended or self.view.dead_nodes:
             self._dead_seen_at = time.time()
 
     def _welcome(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> None:

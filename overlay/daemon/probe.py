@@ -75,7 +75,7 @@ class Probe:
             self._found.ok = await self._stages()
             try:
                 await self._clean_up()
-            except (SiteError, _Failed, asyncio.CancelledError) as error:
+            except (Exception, asyncio.CancelledError) as error:
                 self._found.ok, self._found.left_behind = False, one_line(str(error)) or "interrupted"
         return self._found
 
@@ -85,8 +85,8 @@ class Probe:
             began, ok = time.monotonic(), False
             try:
                 detail, ok = await step(), True
-            except (SiteError, PoolError, _Failed) as error:
-                detail = str(error)
+            except Exception as error:  # a back end may be anyone's code, and the drone must still be cleaned up
+                detail = str(error) or repr(error)
             except asyncio.CancelledError:
                 detail = "interrupted"
             stage = Stage(step.__name__.strip("_"), ok, round(time.monotonic() - began, 1), one_line(redact(detail)))

@@ -10,14 +10,15 @@ from overlay.model.snapshot import Snapshot
 
 # A new drone may wait in its queue for this share of the time that is left, before a shorter one replaces it.
 LEAST_WAIT, MOST_WAIT = 0.1, 0.5
+QUEUE_DOUBT = 1.5  # times the expected wait
 
 
 def before_downtime(shape: Shape, downtimes: Iterable[Downtime], now: float, cycle_s: float) -> Shape:
     """With the walltime that ends before the next one, in whole minutes as sites grant them."""
     if (downtime := min((each for each in downtimes if each.ends_at > now), default=None)) is None:
         return shape
-    left_s = downtime.starts_at - now
-    wait_s = max(30 + 3 * cycle_s, LEAST_WAIT * left_s, min(shape.start_s - shape.boot_s, MOST_WAIT * left_s))
+    left_s, queue_s = downtime.starts_at - now, QUEUE_DOUBT * (shape.start_s - shape.boot_s)
+    wait_s = max(30 + 3 * cycle_s, LEAST_WAIT * left_s, min(queue_s, MOST_WAIT * left_s))
     walltime_s = min(shape.walltime_s, int(left_s - wait_s) // 60 * 60)
     if (cut_s := shape.walltime_s - walltime_s) >= shape.usable_s:
         return replace(shape, downtime=downtime, paused=f"it has a {downtime}")

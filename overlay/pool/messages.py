@@ -94,6 +94,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
     used: dict[str, Resources] = field(default_factory=dict)  # by drone
     used_on: dict[str, Resources] = field(default_factory=dict)  # by a key of `DroneSlot.nodes`
+    dead_nodes: tuple[str, ...] = ()  # likewise: still in the collector, but long silent beside the others
     foreign: tuple[ForeignSlot, ...] = ()
     workflows: dict[str, WorkflowView] = field(default_factory=dict)  # by `JobClass.workflow`
     silent_schedds: dict[str, str] = field(default_factory=dict)
@@ -138,7 +139,7 @@ class Steer(Struct, tag=True):
 
     routes: tuple[Route, ...]
     drains: tuple[str, ...]
-    dead: tuple[str, ...]  # drones whose ads are to be withdrawn
+    dead: tuple[str, ...]  # drones, or nodes as DRONE@NODE, whose ads are to be withdrawn
     orders: tuple[Order, ...] = ()
     cycle_s: float = 30  # within which the next one comes, while the daemon lives
     screening: Screening = Screening.NONE

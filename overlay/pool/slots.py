@@ -19,6 +19,7 @@ BOOKKEEPING = (
     "LastHeardFrom",
     "JobStarts",
     "OverlayNode",
+    "ClassAdLifetime",
     "DynamicSlot",
     "MyCurrentTime",
     *(f"TotalSlot{a}" for a in AMOUNTS),
@@ -33,6 +34,8 @@ class Slots:
         self, collector: htcondor2.Collector, interest: Interest, asked_by_jobs: Set[str], drained: Set[str]
     ) -> None:
         self.drones: dict[str, DroneSlot] = {}
+        self.dead_nodes: list[str] = []  # as in `DroneSlot.nodes`
+        self._nodes: dict[str, list[tuple[DroneSlot, float]]] = {}  # by drone, with when each ad expires
         self.busy: dict[str, Resources] = {}  # by slot name
         self.foreign: list[ForeignSlot] = []
         self.kinds: dict[str, ClassAd] = {}
@@ -49,6 +52,11 @@ class Slots:
                 self._add_drone(drone, ad, interest)
             elif ads.text(ad, "Activity") != "Idle":
                 self.busy[name] = _amounts(ad, "", unknown=Resources(1))
+        for drone, nodes in self._nodes.items():
+            # The collector removes expired ads only every quarter of an hour, and the site tells of no single node.
+            now = max(slot.heard_at or 0 for slot, _ in nodes)
+            self.drones[drone] = _together([slot for slot, expires_at in nodes if now <= expires_at])
+            self.dead_nodes += [name for slot, expires_at in nodes if now > expires_at for name in slot.nodes]
 
     def asked_of_jobs(self) -> set[str]:
         return {name for ad in self.kinds.values() for name in ads.references(ad, "Requirements")[1]}
@@ -64,6 +72,7 @@ class Slots:
         worked = bool(ads.number(ad, "JobStarts"))
         facts = {name: ads.value(ad, name) for name in interest.facts}
         nodes = {ads.startd_in(ads.text(ad, "Name")): size} if ads.source(ad, "OverlayNode") else {}
+        expires_at = (heard_at or 0) + max(0, ads.number(ad, "ClassAdLifetime") or math.inf)
         # The planner compares run times with each drone's own end, which would otherwise make every drone a kind.
         ad["OverlayEndsAt"] = ads.LARGEST
         # So would its orders, which the planner knows, and its name, by which only our routes ask for it.
@@ -77,7 +86,9 @@ class Slots:
         slot = DroneSlot(
             kind=kind, size=size, ends_at=ends_at, heard_at=heard_at, worked=worked, facts=facts, nodes=nodes
         )
-        self.drones[drone] = _together(self.drones[drone], slot) if nodes and drone in self.drones else slot
+        self.drones[drone] = slot
+        if nodes:
+            self._nodes.setdefault(drone, []).append((slot, expires_at))
 
     def _kind(self, ad: ClassAd) -> str:
         """Whether a job would match the slot when empty. What is free in it now is the planner's business."""
@@ -95,7 +106,7 @@ class Slots:
         return kind
 
 
-def _together(*slots: DroneSlot) -> DroneSlot:
+def _together(slots: list[DroneSlot]) -> DroneSlot:
     """Nodes of one drone. The same one speaks for them in every reading."""
     return replace(
         min(slots, key=lambda slot: min(slot.nodes, default="")),

@@ -108,11 +108,9 @@ class Steering:
         if now - min(self._withdrawn_at.values(), default=now) > WITHDRAWN_WITHIN_S:
             yield f"the collector lets overlay withdraw no ad, so {CANNOT_WITHDRAW}. Run `overlay check --connect`"
         for name in drones:
-            query = {
-                "MyType": "Query",
-                "TargetType": "Machine",
-                "Requirements": ExprTree(f"OverlayDrone =?= {quote(name)}"),
-            }
+            drone, _, node = name.partition("@")
+            its = f"OverlayDrone =?= {quote(drone)}" + (f" && OverlayNode =?= {quote(node)}" if node else "")
+            query = {"MyType": "Query", "TargetType": "Machine", "Requirements": ExprTree(its)}
             with suppress(htcondor2.HTCondorException):  # the ad stays, and drains and routes must still be written
                 self._watcher.collector.advertise([ClassAd(query)], "INVALIDATE_STARTD_ADS")
 

@@ -78,6 +78,7 @@ class Watcher:
             slots=slots.drones,
             used=used,
             used_on=used_on,
+            dead_nodes=tuple(slots.dead_nodes),
             foreign=tuple(slots.foreign),
             workflows=self._workflows(),
             silent_schedds=silent,

@@ -37,6 +37,7 @@ class Learner:
         self._trace, self._default_s, self._hints = trace, setup.default_runtime_s, setup.speed_hints
         self._predictor = Predictor(setup.speed_hints) if predicts(policy) else None
         self._by_ends = plans_by_ends(policy)
+        self._times_starts = self._by_ends or any(site.downtimes for site in setup.config.sites.values())
         self._start_times = StartTimes()
         self._estimates: dict[Submission, tuple[Estimate | None, float]] = {}  # with when each was made
         self._running: dict[int, _Running] = {}
@@ -63,7 +64,7 @@ class Learner:
             self._changed.add(running.drone)
 
     def observe(self, drones: Sequence[Drone], now: float) -> None:
-        if self._by_ends:
+        if self._times_starts:
             self._start_times.observe(drones, now)
         if self._predictor and (lesson := self._predictor.lesson(now)):
             self._predictor.adopt(train(lesson))
@@ -107,7 +108,7 @@ class Learner:
         return [line.view for line in lines]
 
     def marked(self, site: Site, now: float) -> Site:
-        if not self._by_ends:
+        if not self._times_starts:
             return site
         if (last := self._marked.get(site.name)) is None or last[0] is not site or now - last[2] >= SHAPES_LAST_S:
             speeds = self._predictor.speeds if self._predictor else {}

@@ -104,6 +104,9 @@ async def test_energy_is_the_drones_share_of_its_node_from_one_call_to_each_clus
     overlay.shim("sinfo", """if [ "$1" = --clusters=far ]; then echo 'node|node1|8'; else real "$@"; fi""")
     assert await backend.measure_energy(ids) == {NAME(0): 400, NAME(1): 500, NAME(3): 400}
     assert re.findall("--jobs=(.*)", calls.read_text()) == ["1,2,3", "1"]
+    overlay.shim("sacct", f"echo '1|{NAME(0)}|COMPLETED|8|node[1-2]|6400'")
+    overlay.shim("sinfo", "echo 'node|node1|16'; echo 'node|node2|48'")
+    assert await backend.measure_energy({NAME(0): "1"}) == {NAME(0): 800}
 
 
 async def test_a_purged_job_is_told_from_an_outage(overlay, slurm):
