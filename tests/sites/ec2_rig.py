@@ -101,9 +101,9 @@ class Ec2Rig(CloudRig):
         return None if "lost_reply" in self.faults else reply
 
     def _describe(self, ask):
-        self.listings += 1
         first = int(ask.pop("NextToken", 0))
         page = ElementTree.fromstring(NAMESPACE.sub(b"", self._moto(ask)[2]))
+        self.listings += 1
         groups = page.find("reservationSet")
         groups[:] = [g for g in groups if g.findtext(".//instanceId") in self.launches.keys() - self.hidden]
         if "paging" in self.faults:

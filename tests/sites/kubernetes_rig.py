@@ -196,5 +196,8 @@ class KubernetesRig(CloudRig):
             wait_for(self._admits, "the quota to go")
 
     def _admits(self):
-        pod = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "c", "image": "x"}]}}
+        restricted = {"runAsNonRoot": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+        restricted["seccompProfile"] = {"type": "RuntimeDefault"}
+        container = {"name": "c", "image": "x", "securityContext": restricted}
+        pod = {"metadata": {"name": "probe"}, "spec": {"containers": [container]}}
         return b"exceeded quota" not in self.cluster.send("POST", f"{self.base}/pods?dryRun=All", json.dumps(pod))[1]

@@ -64,18 +64,18 @@ class TestEc2(Contract):
 
     async def test_a_rehearsal_finds_a_shape_or_user_data_that_is_too_large(self, trial):
         design = trial.design
-        with pytest.raises(Refused, match="t3.micro has 2 cores and 1024 MiB"):
+        with pytest.raises(Refused, match=r"t3.micro has 2 cores and 1024 MiB"):
             await trial.backend.rehearse(
                 replace(design, shape=replace(design.shape, size=replace(design.shape.size, cores=8)))
             )
         await trial.backend.rehearse(replace(design, setup=(f": {secrets.token_hex(2000)}",)))
-        with pytest.raises(Refused, match="allows 16,384. Move drone.setup"):
+        with pytest.raises(Refused, match=r"allows 16,384. Move drone.setup"):
             await trial.backend.rehearse(replace(design, setup=(f": {secrets.token_hex(16000)}",)))
 
     async def test_a_new_key_counts_at_once(self, trial, rig):
         name = await trial.running()
         rig.issue_key("AKIASECOND")
         assert name in await trial.survey()
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(Refused, match="AuthFailure.*Renew"):
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Refused, match=r"AuthFailure.*Renew"):
             patch.setattr(rig, "key", "AKIATHIRD")
             await trial.survey()

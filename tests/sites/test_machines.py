@@ -50,8 +50,9 @@ def test_a_full_cloud_is_passed_over_and_tried_again_and_its_vms_run_jobs_and_go
     }
     job = "executable = /usr/bin/id\narguments = -u\noutput = uid\nrequest_memory = 128\nqueue"
     with ec2.full():
-        cluster = lab.submit(job)
         overlay.start()
+        wait_for(lambda: ec2.listings and openstack.listings, "both sites to be surveyed")
+        cluster = lab.submit(job)
         remote_id = launch(openstack, 1)
         with Vm(hardware, openstack.user_data(remote_id)) as vm:
             assert ".dear." in overlay.finished(cluster)[0]

@@ -59,7 +59,7 @@ class TestOpenStack(Contract):
         rig.tokens.clear()
         rig.secret = "second"
         for _ in range(3):
-            with pytest.raises(Refused, match="refuses the application credential.*clouds.yaml"):
+            with pytest.raises(Refused, match=r"refuses the application credential.*clouds.yaml"):
                 await trial.survey()
         assert rig.logins == 3
         rig.issue_secret("second")

@@ -132,7 +132,8 @@ class TestRealOpenStack(Contract):
         flavor = {"name": rig.instance, "vcpus": 1, "ram": 512, "disk": 10**8}
         rig.nova("POST", "/flavors", {"flavor": flavor})
         await trial.open(options={"flavor": rig.instance})
-        assert (await trial.until(name := await trial.launch(), Phase.ENDED)).outcome is Outcome.FULL
+        name = await trial.launch()
+        assert (await trial.until(name, Phase.ENDED)).outcome is Outcome.FULL
         await trial.backend.collect_logs([name])
         await trial.until(name, None)
 
