@@ -13,6 +13,10 @@ import yaml
 from overlay.cobald import SitePool
 from overlay.config.reader import ConfigError
 from overlay.lab.waiting import wait_for
+from overlay.model.drone import State
+from overlay.model.site import Budget
+from overlay.policy.demand import follow
+from tests.builders import HOUR, NOW, a_drone, a_site, a_snapshot, jobs, launched, retired
 
 PIPELINE = """
 pipeline:
@@ -77,3 +81,18 @@ def test_a_pool_names_a_wrong_or_repeated_site_and_keeps_its_demand_sound(tmp_pa
     pool.demand = 5
     pool.demand = math.nan
     assert pool.demand == 5
+
+
+def test_a_demand_is_rounded_up_and_a_budget_holds_against_any():
+    plan, readings = follow(a_snapshot(sites=[a_site(), a_site("other")]), {"hpc": 5})
+    assert (launched(plan), readings["hpc"].utilisation) == (["hpc/node"] * 2, 0)
+    budget = Budget(unit="core_hours", amount=9, starts_at=NOW - HOUR, ends_at=NOW + 99 * HOUR)
+    plan, readings = follow(a_snapshot([jobs()], sites=[a_site(budget=budget)]), {"hpc": math.inf})
+    assert (len(plan.launches), readings["hpc"].most_demand, readings["hpc"].utilisation) == (2, 12, 1)
+
+
+def test_a_lower_demand_lets_the_cheapest_drones_go():
+    busy, idle, pending = a_drone(used=3), a_drone(), a_drone(State.PENDING)
+    plan, readings = follow(a_snapshot(drones=[busy, idle, pending]), {"hpc": 3})
+    assert retired(plan) == {idle.name, pending.name} and not plan.launches
+    assert (readings["hpc"].supply, readings["hpc"].utilisation) == (8, 3 / 8)

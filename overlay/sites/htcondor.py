@@ -42,6 +42,8 @@ OURS = re.compile(
 )
 # How long a job of which nobody takes notice stays in the other pool's queue.
 FORGET_S = 86400
+# The longest that a held or removed job is taken to keep its slot. A CE may never clear RemoteHost.
+VACATE_S = 600
 
 
 class HostPool:
@@ -228,7 +230,7 @@ def _row(job: Mapping[str, Any], spool_s: float) -> Listed:
     else:
         return Listed(remote_id, Phase.UNKNOWN, detail=f"JobStatus {status}")
     elapsed_s = max(1, changed_at - started_at) if started_at else None
-    if "RemoteHost" in job and status != COMPLETED:
+    if "RemoteHost" in job and status != COMPLETED and now - changed_at < VACATE_S:
         return Listed(remote_id, Phase.LEAVING, elapsed_s, cores, detail=one_line(detail))
     return Listed(remote_id, Phase.ENDED, elapsed_s, cores, outcome, one_line(detail))
 

@@ -15,7 +15,7 @@ import msgspec
 from overlay.sites.htcondor_messages import Call, Collect, Query, Rehearse, Remove, Result, Submit
 
 # After one of these, the schedd has kept nothing. Any other failure may have come after the commit.
-REFUSAL = re.compile(r"Failed to (connect|create)|Unable to create|SUBMIT_REQUIREMENT|[Ss]ubmit requirement")
+REFUSAL = re.compile(r"Failed to (connect|create)|Unable to create|Unable to commit transaction, SCHEDD:")
 # In place of a job's number, the schedd gives -2 for the first limit and -3 for the second.
 QUOTA = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER)|Schedd says -[23]\b")
 EXPRESSIONS = {"requirements", "rank", "periodic_remove", "periodic_hold"}
@@ -45,7 +45,7 @@ def answer(call: Call) -> Result:
                 made = schedd.submit(htcondor2.Submit(action.commands), spool=True)
             except Exception as error:
                 if QUOTA.search(str(error)):
-                    return Result(failure="the queue is at MAX_JOBS_SUBMITTED or MAX_JOBS_PER_OWNER", full=True)
+                    return Result(failure=f"it takes no more jobs ({error})", full=True)
                 return Result(failure=str(error), unsure=not REFUSAL.search(str(error)))
             schedd.spool(made)
             return Result(cluster=made.cluster())

@@ -20,7 +20,7 @@ from overlay.config.reader import ConfigError, suggest
 from overlay.config.units import SWITCHES
 from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.shell import Shell
-from overlay.tardis.document import TYPE, Bare, Part, beside, find_settings, is_plain_file, read_document
+from overlay.tardis.document import TYPE, Bare, Part, adapter_name, beside, find_settings, is_plain_file, read_document
 
 # How each of TARDIS's own adapters takes the drone's script.
 SCRIPTS = {
@@ -65,7 +65,7 @@ class Blueprint:
             raise settings["Sites"].error(f'"{self.site}" is not listed. Set tardis.site. {suggest(self.site, listed)}')
         self.block = settings[self.site]
         self.uses_ssh = "SSH" in self.block["executor"].kind
-        self.adapter = config.adapter or listed[self.site]["adapter"].text
+        self.adapter = adapter_name(config.adapter or listed[self.site]["adapter"].text)
         self._class = _adapter_class(self.adapter, listed[self.site]["adapter"])
         # One's own subclass of an adapter works as that does.
         known = (name for base in self._class.__mro__ if (name := base.__name__.removesuffix("Adapter")) in SCRIPTS)

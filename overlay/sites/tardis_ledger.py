@@ -24,7 +24,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class Ledger:
-    """A file for each drone. Only the daemon writes."""
+    """A file for each drone."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -10,7 +10,7 @@ from overlay.config.guests import ScheddName
 from overlay.config.ssh import Socket
 from overlay.config.values import Collectors, Host, Line, Port
 from overlay.tardis.batch import moab_shape, slurm_shape
-from overlay.tardis.document import Part
+from overlay.tardis.document import ADAPTERS, Part, adapter_name
 from overlay.tardis.draft import Blank, Draft
 from overlay.tardis.jdl import read_jdl
 
@@ -27,7 +27,7 @@ class Made(Struct, frozen=True):
 
 def carry_over(adapter: Part, block: Part, types: list[str], draft: Draft) -> Made:
     machines = {kind: block["MachineTypeConfiguration"][kind] for kind in types}
-    match adapter.text:
+    match adapter_name(adapter.text):
         case "Slurm":
             shapes = {kind: slurm_shape(machine, block, draft) for kind, machine in machines.items()}
             return Made({"backend": "slurm", "ssh": _ssh(block["executor"], draft)}, shapes)
@@ -43,20 +43,20 @@ def carry_over(adapter: Part, block: Part, types: list[str], draft: Draft) -> Ma
 def _guest(adapter: Part, block: Part, machines: dict[str, Part], draft: Draft) -> Made:
     """The adapter reads its own settings, and its secrets, from the old file."""
     section: dict[str, Any] = {"file": str(block.source.path.absolute())}
-    if adapter.text not in ("Moab", "CloudStack", "HTCondor", "FakeSite"):
+    if (name := adapter_name(adapter.text)) not in ADAPTERS:
         draft.note(adapter, "not one of TARDIS's own adapters. See docs/tardis.md")
         section["adapter"] = Blank("its class, like package.module:Class")
         key, form = Blank("the machine type's key that takes the drone"), Blank("path, text or cloud-init")
         section["script"] = {"key": key, "form": form}
     shapes: dict[str, dict[str, Any]] = {}
     for kind, machine in machines.items():
-        shapes[kind] = moab_shape(machine, block, draft) if adapter.text == "Moab" else {}
+        shapes[kind] = moab_shape(machine, block, draft) if name == "Moab" else {}
         for part in filter(None, (machine["userdata"], machine["user_data"])):
             draft.note(part, OWN_DRONE)
         if machine["jdl"]:
             draft.note(machine["jdl"], "still read, but overlay's drone takes the place of its executable")
     site = {"backend": "tardis", "tardis": section, "ssh": _ssh(block["executor"], draft)}
-    return Made(site, shapes, needs_limit=adapter.text == "CloudStack")
+    return Made(site, shapes, needs_limit=name == "CloudStack")
 
 
 def _htcondor(block: Part, machines: dict[str, Part], draft: Draft) -> Made | None:

@@ -11,6 +11,7 @@ from overlay.config.reader import MOST_DEPTH, MOST_VALUES, ConfigError, Keys, So
 TYPE = "__type__"
 STANDARD_TAG = "tag:yaml.org,2002:"
 PLAIN_TAGS = {STANDARD_TAG + kind for kind in ("str", "seq", "map", "int", "float", "bool", "null")}
+ADAPTERS = ("Slurm", "Moab", "HTCondor", "OpenStack", "CloudStack", "Kubernetes", "FakeSite")
 POOL_FACTORIES = ("PoolFactory", "create_composite_pool")
 
 
@@ -84,6 +85,11 @@ def find_settings(document: Part) -> Part:
             'no "Sites" are listed. Name TARDIS\'s file, or a COBalD file whose pipeline ends in its pool factory'
         )
     return settings
+
+
+def adapter_name(text: str) -> str:
+    """As TARDIS spells it, if it is one of its own."""
+    return next((name for name in ADAPTERS if name.lower() == text.lower()), text)
 
 
 def beside(part: Part) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 from overlay.config.values import LONGEST_NAME, Collectors, Count, Line, Number, Positive
 from overlay.model.wording import one_line
 from overlay.tardis.adapters import Made, carry_over
-from overlay.tardis.document import POOL_FACTORIES, Part, find_settings, read_document
+from overlay.tardis.document import POOL_FACTORIES, Part, adapter_name, find_settings, read_document
 from overlay.tardis.draft import Blank, Draft, duration, lines_of
 
 MOST_SHAPES = 1000
@@ -57,7 +57,7 @@ def _least(limits: list[Any]) -> int | Blank | None:
 
 
 def _pool(batch: Part, draft: Draft) -> dict[str, Any]:
-    if batch and batch["adapter"].text != "HTCondor":
+    if batch and adapter_name(batch["adapter"].text) != "HTCondor":
         draft.note(batch["adapter"], "overlay lends machines only to an HTCondor pool")
     collector = draft.value(batch["options"]["pool"], Collectors, "your pool's collector, like cm.example.org:9618")
     draft.note_the_rest(batch["options"])

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 
 from overlay.cli.main import main
 from overlay.config.reader import ConfigError
+from overlay.model.resources import Resources
 from overlay.setup import load_setup
 from overlay.tardis.importer import import_tardis
 from tests.config.files import save
+from tests.drones.test_own_command import PILOT
 
 PIPELINE = """\
 pipeline:
@@ -30,7 +32,7 @@ Sites:
   - {name: hpc.uni, adapter: Slurm, quota: 100}
   - {name: NO, adapter: Moab, quota: -1}
   - {name: campus, adapter: HTCondor, quota: 4, drone_minimum_lifetime: 7200}
-  - {name: stack, adapter: OpenStack, quota: 64}
+  - {name: stack, adapter: openstack, quota: 64}
   - {name: pods, adapter: Kubernetes, quota: 16}
   - {name: exo, adapter: CloudStack, quota: 16}
 small: &small {Cores: 8, Memory: 15.5, Disk: 100}
@@ -63,7 +65,7 @@ NO:
   MachineMetaData: {d2.large: *small}
 campus:
   MachineTypes: [eight]
-  MachineTypeConfiguration: {eight: {jdl: pilot.jdl, SubmitOptions: {spool: null, pool: cm.campus.example, remote: ap1}}}
+  MachineTypeConfiguration: {eight: {jdl: pilot.jdl, SubmitOptions: {spool: null, pool: cm.campus.org, remote: ap1}}}
   MachineMetaData: {eight: *small}
 stack:
   auth_url: https://admin:hunter-5@keystone.example.org/v3
@@ -136,7 +138,7 @@ def test_every_adapter_is_carried_over_and_loads_once_the_blanks_are_filled(fold
     assert (ssh.host, ssh.port, ssh.user, ssh.command_on_stdin) == ("login.example.org", 2222, "pilot", True)
     assert ssh.key_file == folder / "ssh/id_ed25519"
     day, gpu, moab, campus, stack, pod, _ = (setup.designs[key] for key in setup.designs)
-    assert (tuple(day.shape.size), day.shape.walltime_s) == ((8, 15872, 102400, 0), 86400)
+    assert (day.shape.size, day.shape.walltime_s) == (Resources(8, 15872, 102400), 86400)
     assert day.options == {
         "partition": "normal",
         "constraint": "intel",
@@ -149,7 +151,7 @@ def test_every_adapter_is_carried_over_and_loads_once_the_blanks_are_filled(fold
     assert (moab.shape.walltime_s, moab.options, moab.command) == (172800, {"machine-type": "d2.large"}, "~/vm.py")
     assert campus.options == {"requirements": "HasSingularity && OpSysMajorVer == 9", "accounting_group": "tardis"}
     host = sites["campus"].htcondor
-    assert (host.collector, host.schedd, host.attributes["ContainerOS"]) == ("cm.campus.example", "ap1", "Alma 9")
+    assert (host.collector, host.schedd, host.attributes["ContainerOS"]) == ("cm.campus.org", "ap1", "Alma 9")
     assert campus.shape.walltime_s == 7200
     assert stack.options == {"image": "alma9", "flavor": "5", "networks": "net-a,net-b"}
     assert (pod.shape.size.memory_mb, sites["pods"].kubernetes.namespace) == (3814, "batch")
@@ -276,13 +278,7 @@ def test_any_value_in_any_place_gives_a_refusal_or_a_configuration(tmp_path_fact
 
 def test_an_imported_site_runs_a_job_with_its_old_start_up_script(overlay):
     lab, ssh = overlay.lab, overlay.lab.ssh
-    (lab.work_dir / "pilot.sh").write_text(f"""#!/bin/sh
-mkdir "$TardisDroneUuid" && cd "$TardisDroneUuid" && mkdir execute || exit 1
-export _CONDOR_LOCAL_DIR=$PWD _CONDOR_LOG=$PWD _CONDOR_EXECUTE=$PWD/execute _CONDOR_DAEMON_LIST="MASTER, STARTD"
-export _CONDOR_NUM_CPUS=$TardisDroneCores _CONDOR_MEMORY=$TardisDroneMemory _CONDOR_RUNBENCHMARKS=false
-export CONDOR_CONFIG={lab.env["CONDOR_CONFIG"]} _CONDOR_USE_PROCD=true
-exec {lab.bin_dir}/condor_master -f
-""")
+    (lab.work_dir / "pilot.sh").write_text(f"#!/bin/sh{PILOT}")
     (lab.work_dir / "pilot.sh").chmod(0o755)
     (file := lab.dir / "tardis.yml").write_text(f"""
 BatchSystem: {{adapter: HTCondor, options: {{pool: "{lab.collector}"}}}}

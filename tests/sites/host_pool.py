@@ -72,7 +72,7 @@ class SecondPool:
     @contextmanager
     def configured(self, key, value):
         """With one setting of the schedd changed."""
-        before = self.run("condor_config_val", key).strip()
+        before = self.run("condor_config_val", key, check=False).strip()
         self._tell_schedd(key, value)
         try:
             yield
@@ -84,9 +84,9 @@ class SecondPool:
             file.write(f"{lines}\n")
 
     def _tell_schedd(self, key, value):
-        self.add_settings(f"{key} = {value}")
+        self.add_settings(f"{key} = {value}\nLabRound = {(mark := str(time.time_ns()))}")
         self.host.running["schedd"].send_signal(signal.SIGHUP)
-        wait_for(lambda: self.run("condor_config_val", "-schedd", key).strip() == value, "the schedd's new setting")
+        wait_for(lambda: mark in self.run("condor_config_val", "-schedd", "LabRound", check=False), "a new setting")
 
     def _has_machine(self):
         return str(self.host.running["startd"].pid) in self.run("condor_status", "-af", "LabPid", check=False).split()

@@ -11,7 +11,7 @@ from overlay.config.reader import ConfigError
 from overlay.lab.waiting import wait_for
 from overlay.model.drone import Outcome
 from overlay.model.lifecycle import Phase
-from overlay.sites.backend import DroneSpec, Refused, SiteError
+from overlay.sites.backend import DroneSpec, Full, Refused, SiteError
 from tests.sites.contract import AWKWARD, SECRET, Contract, Rig, Trial, opened
 from tests.sites.host_pool import second_pool, trust_an_issuer
 
@@ -157,6 +157,27 @@ async def test_a_ce_gets_its_attributes_and_a_scitoken_that_is_read_anew(tmp_pat
         await trial.gone(name)
 
 
+async def test_a_schedds_rule_is_a_refusal_and_its_own_limit_a_full_site(tmp_path):
+    """In a pool of its own: after this limit, HTCondor 23.9 also refuses the next submission."""
+    rule = 'SUBMIT_REQUIREMENT_Wide = RequestCpus > 1\nSUBMIT_REQUIREMENT_Wide_REASON = "Too small"'
+    with second_pool(extra_config=f"SUBMIT_REQUIREMENT_NAMES = Wide\n{rule}") as pool:
+        await (trial := Trial(PoolRig(pool, tmp_path))).open()
+        with pytest.raises(Refused, match="Too small"):
+            await trial.launch()
+        with pool.configured("MAX_JOBS_SUBMITTED", "0"), pytest.raises(Full):
+            await trial.launch()
+
+
+async def test_another_owners_job_under_one_of_our_names_is_not_listed(trial, pool):
+    await trial.open(pending=True)
+    await trial.launch()
+    backend = trial.backend
+    trial.rig.host = {"token_file": str(pool.pool.token("other", "READ"))}
+    await trial.open()
+    assert not await trial.survey()
+    trial.backend = backend
+
+
 async def test_a_schedd_that_hangs_costs_one_timeout(rig, pool):
     site = pool.site(timeout="3s")
     config = {"name": "lab", "pool": {"collector": "127.0.0.1:1"}, "sites": {"hpc": site}}
@@ -180,7 +201,7 @@ async def test_a_rehearsal_finds_a_token_that_may_not_submit_a_wrong_schedd_and_
         backend, design = rig.open()
         with pytest.raises(Refused, match=f"(?i){cause}"):
             await backend.rehearse(design)
-    with pytest.raises(Refused, match="(?i)requirements"):
+    with pytest.raises(Refused, match="requirements"):
         await backend.launch(DroneSpec(name="lab.hpc.node.0123456789", design=design, script="#!/bin/sh\n"))
 
 

@@ -5,7 +5,7 @@ import base64
 import gzip
 import json
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import ClassVar
 
 import pytest
@@ -13,6 +13,8 @@ import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from tardis.configuration.configuration import Configuration
+from tardis.interfaces.siteadapter import ResourceStatus, SiteAdapter
+from tardis.utilities.attributedict import AttributeDict
 
 from overlay.config.reader import ConfigError
 from overlay.lab.lab import Lab
@@ -21,7 +23,7 @@ from overlay.model.drone import Outcome
 from overlay.model.lifecycle import Phase
 from overlay.setup import load_setup
 from overlay.sites.backend import Refused, Unsure
-from tests.sites.contract import SECRET, Contract, Rig, Trial, opened
+from tests.sites.contract import SCRIPT, SECRET, Contract, Rig, Trial, opened
 from tests.sites.host_pool import second_pool
 from tests.sites.test_contract import CommandsRig
 
@@ -302,6 +304,37 @@ async def test_tardis_leaves_no_trace_in_how_our_file_is_read_nor_we_in_its_sing
     (path := tmp_path / "overlay.yaml").write_text(path.read_text().replace("name: lab", "name: !ShellExecutor lab"))
     with pytest.raises(ConfigError, match="tags such as"):
         load_setup(path)
+
+
+class OwnAdapter(SiteAdapter):
+    """A user's, which starts what it finds under a key of its own."""
+
+    started: ClassVar = []
+    handle_exceptions = nullcontext
+
+    def __init__(self, machine_type, site_name):
+        self._machine_type, self._site_name = machine_type, site_name
+
+    async def deploy_resource(self, resource_attributes):
+        self.started.append((self.machine_type_configuration, self.machine_meta_data.Cores, self.configuration.retries))
+        return AttributeDict(remote_resource_uuid=len(self.started))
+
+    async def resource_status(self, resource_attributes):
+        return AttributeDict(resource_status=ResourceStatus.Running)
+
+    async def terminate_resource(self, resource_attributes):
+        self.started.pop(resource_attributes.remote_resource_uuid - 1)
+
+    stop_resource = terminate_resource
+
+
+async def test_a_users_own_adapter_gets_the_drone_where_the_configuration_says(tmp_path):
+    tardis = {"adapter": f"{__name__}:OwnAdapter", "script": {"key": "Boot", "form": "text"}}
+    await (trial := Trial(OneSite(tmp_path, "Own", {"retries": 3}, tardis=tardis, options={"zone": "b"}))).open()
+    await trial.running()
+    assert OwnAdapter.started == [({"Boot": SCRIPT, "zone": "b"}, 1, 3)]
+    await trial.close()
+    assert not OwnAdapter.started
 
 
 @pytest.mark.parametrize(
