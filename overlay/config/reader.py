@@ -190,8 +190,8 @@ class _Reader:
             message = str(error)
             if isinstance(node, ScalarNode) and len(node.value) > MOST_SHOWN:
                 message = message.replace(node.value, "...")
-            # A feed's key looks like any word, and may have been pasted in place of its file's name.
-            if keys[-1:] == ("key_file",) and not {"ssh", "jump"} & set(keys[-2:]):
+            # A feed's key or TOTP secret looks like any word, and may have been pasted in place of its file's name.
+            if keys[-1:] == ("totp_file",) or (keys[-1:] == ("key_file",) and not {"ssh", "jump"} & set(keys[-2:])):
                 message = message.replace(f"read {node.value}:", "read it:")
             self.source.complain(keys, message)
             return None

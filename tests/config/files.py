@@ -54,6 +54,7 @@ def save(folder: Path, content: str | bytes) -> Path:
     for name, text in {
         "overlay.token": TOKEN,
         "drone.token": TOKEN,
+        "drones.key": "a signing key",
         "ssh/id_ed25519": KEY,
         "ssh/known_hosts": "",
         "aws-credentials": AWS_CREDENTIALS,

@@ -175,6 +175,12 @@ def test_a_totp_secret_is_read_as_sites_show_it(tmp_path):
         assert secret not in str(refusal.value)
 
 
+async def test_a_secret_in_place_of_its_file_is_not_shown(node):
+    with pytest.raises(ConfigError, match=r"ssh\.totp_file: cannot read it") as refusal:
+        node.setup(totp_file="GEZDGNBVGY3TQOJQ")
+    assert "GEZD" not in str(refusal.value)
+
+
 async def test_another_login_node_takes_over(node):
     """Of the three, one is down, and one takes the connection and says nothing."""
     with socket.create_server(("127.0.0.3", node.port)):
