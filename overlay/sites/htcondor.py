@@ -183,7 +183,7 @@ class HostPool:
 
     def _environment(self, folder: Path) -> dict[str, str]:
         """Each call copies the token anew: HTCondor reads only files that the account owns."""
-        host, environment, settings = self._host, {}, {}
+        host, environment, settings = self._host, dict[str, str](), dict[str, str]()
         if path := host.token_file or host.scitoken_file:
             try:
                 token = read_tokens(path)

@@ -39,8 +39,12 @@ def slurm_shape(machine: Part, block: Part, draft: Draft) -> dict[str, Any]:
                 draft.note(part, "overlay finds its drones by their names")
     asked = " ".join(f"{key}={options.get(key)}" for key in ("gres", "gpus", "gpus-per-node"))
     gpus = re.search(r"(?:\bgpu:|gpus(?:-per-node)?=)(?:[A-Za-z][\w.-]*:)?([0-9]{1,3})\b|\bgpu(?=[, ])", asked)
-    shape = {"walltime": _slurm_walltime(machine["Walltime"], draft), "gpus": int(gpus[1] or 1) if gpus else None}
-    shape |= {"options": options} | _command(machine, block, draft)
+    shape = {
+        "walltime": _slurm_walltime(machine["Walltime"], draft),
+        "gpus": int(gpus[1] or 1) if gpus else None,
+        "options": options,
+        **_command(machine, block, draft),
+    }
     draft.note_the_rest(machine)
     return shape
 

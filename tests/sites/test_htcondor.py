@@ -221,3 +221,15 @@ def test_a_mistake_is_named(tmp_path, site, complaint):
     site = {"backend": "htcondor", "shapes": {"node": SMALL}} | site
     with pytest.raises(ConfigError, match=complaint):
         opened({"name": "lab", "pool": {"collector": "cm"}, "sites": {"hpc": site}}, tmp_path / "overlay.yaml")
+
+
+async def test_without_a_token_this_machines_configuration_names_the_schedd(monkeypatch, trial, pool, tmp_path):
+    (tokens := tmp_path / "tokens").mkdir()
+    (tokens / "own").touch(mode=0o600)
+    (tokens / "own").write_text(pool.token.read_text())
+    monkeypatch.setenv("CONDOR_CONFIG", pool.host.env["CONDOR_CONFIG"])
+    settings = dict.fromkeys(("SEC_TOKEN_DIRECTORY", "SEC_TOKEN_SYSTEM_DIRECTORY"), str(tokens))
+    settings["SEC_CLIENT_AUTHENTICATION_METHODS"] = "IDTOKENS"
+    trial.rig.host = {"collector": None, "token_file": None, "condor_config": settings}
+    await trial.open()
+    assert [await trial.running()] in pool.jobs()
