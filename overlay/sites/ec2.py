@@ -167,7 +167,7 @@ class Ec2(MachineSite):
             spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
             spot |= {"MaxPrice": options["max-price"]} if "max-price" in options else {}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": spot}
-        optional = {
+        optional: dict[str, dict[str, Any]] = {
             "subnet": {"SubnetId": options.get("subnet")},
             "zone": {"Placement": {"AvailabilityZone": options.get("zone")}},
             "security-groups": {"SecurityGroupIds": words(options.get("security-groups", ""))},

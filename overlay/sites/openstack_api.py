@@ -6,12 +6,12 @@ import ssl
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import aiohttp
 import msgspec
 import yaml
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from overlay.config.clouds import OpenStackConfig
 from overlay.model.wording import one_line
@@ -35,8 +35,8 @@ class Denied(Refused):
 
 class _Auth(Struct, frozen=True):
     auth_url: str
-    application_credential_id: str
-    application_credential_secret: str
+    application_credential_id: Annotated[str, Meta(min_length=1)]
+    application_credential_secret: Annotated[str, Meta(min_length=1)]
 
 
 class Cloud(Struct, frozen=True):

@@ -95,7 +95,7 @@ class Vm(Guest):
 class Pod(Guest):
     """The container's command and environment, with folders in place of its volumes."""
 
-    def __init__(self, lab, rig, name):
+    def __init__(self, lab, rig, name, mounted_at):
         super().__init__(lab.dir)
         spec = rig.call("GET", f"pods/{name}")["spec"]
         [container], volumes = spec["containers"], {volume["name"]: volume for volume in spec["volumes"]}
@@ -106,6 +106,7 @@ class Pod(Guest):
             if secret := volumes[mount["name"]].get("secret"):
                 for key, data in rig.call("GET", f"secrets/{secret['secretName']}")["data"].items():
                     (folder / key).write_bytes(base64.b64decode(data))
+                    os.utime(folder / key, (mounted_at, mounted_at))
                     (folder / key).chmod(secret["defaultMode"])
                     os.chown(folder / key, -1, spec["securityContext"]["fsGroup"] if user else -1)
         shell, script = container["command"]

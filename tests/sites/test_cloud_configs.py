@@ -63,6 +63,7 @@ def test_a_mistake_in_a_clouds_keys_is_named(tmp_path, backend, old, new, said):
         ("ec2", AWS_CREDENTIALS.replace("default", "work"), "set ec2.profile"),
         ("ec2", "[default]\naws_secret_access_key = s3cr3t", "no usable aws_access_key_id"),
         ("openstack", CLOUDS.replace("application_credential_secret", "password"), "of an application credential"),
+        ("openstack", CLOUDS.replace("s3cr3t", ""), "application_credential_secret"),
         ("openstack", CLOUDS + "  other: {}", "one of: openstack, other"),
         ("openstack", CLOUDS.replace("s3cr3t", "'s3cr3t"), "not valid YAML"),
         ("openstack", "[" * 5000, "not valid YAML"),

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import os
+import time
 
 import pytest
 
@@ -113,7 +114,7 @@ def test_pods_that_are_evicted_before_any_job_end_normally_and_the_next_runs_the
         wait_for(lambda: overlay.drones("booting"), "the daemon to see it start")
         return name
 
-    cluster = overlay.submit()
+    cluster = overlay.submit_gated()
     overlay.start()
     rig.call(
         "POST",
@@ -123,7 +124,11 @@ def test_pods_that_are_evicted_before_any_job_end_normally_and_the_next_runs_the
     overlay.says("its site has pre-empted it")
     rig.settle(name)
     rig.vanish(next_pod())  # so quickly that no survey shows it going
-    with Pod(overlay.lab, rig, name := next_pod()) as pod:
+    mounted_at = int(time.time()) - 60  # its image has taken that long to pull
+    with Pod(overlay.lab, rig, name := next_pod(), mounted_at) as pod:
+        overlay.wait_for_starts(1)
+        assert set(overlay.lab.run("condor_status", "-af", "OverlayEndsAt").split()) == {str(mounted_at + 3600 - 30)}
+        overlay.open_gate()
         overlay.finished(cluster)
         assert pod.wait() == 0
     rig.set_status(name, phase="Succeeded")
