@@ -74,7 +74,7 @@ async def test_an_agent_is_used_and_its_other_keys_do_not_use_up_the_tries(node,
     await node.greet(key_file=locked, agent=path)
     with pytest.raises(Refused, match="the login was refused"):
         await node.greet(key_file=node.write("old", key.export_private_key()))
-    assert node.count("Too many authentication failures") or node.count("maximum authentication attempts")
+    wait_for(lambda: node.count("Too many authentication failures"), "sshd to log why it hung up")
 
 
 async def test_a_certificate_is_used_warned_of_and_read_again(node, agent):
@@ -152,7 +152,7 @@ async def test_a_second_factor_is_given_and_no_code_twice(node):
     for _ in range(2):
         with pytest.raises(Refused, match=r'It asked "One-time password .* clock'):
             await node.greet(totp_file=file)
-    assert node.count("PAM: Authentication failure") == 1
+    assert wait_for(lambda: node.count("PAM: Authentication failure"), "the failure") == 1
     node.write("totp", base64.b32encode(secret))
     # pam_oath refuses a code that it has had, so one of these must wait for the next.
     await asyncio.gather(node.greet(totp_file=file), node.greet(totp_file=file))
