@@ -20,6 +20,7 @@ from overlay.sites.backend import SiteError
 from overlay.sites.discovery import Caps, Cluster, Partition, discover, least
 from overlay.sites.shell import LocalShell, Shell
 from overlay.sites.ssh import SshShell, ssh_problems
+from overlay.sites.ssh_account import FOLDER
 
 USUAL_LIMIT = 256
 TIMEOUT_S = 60
@@ -118,15 +119,18 @@ def _answers(interview: _Interview, settings: dict[str, str]) -> Answers:
 
 async def _read_site(backend: str, ssh: dict[str, Any], command_dir: str | None) -> Cluster:
     shell: Shell = LocalShell(TIMEOUT_S)
+    state_dir = Path.home() / ".local/state/overlay"
     if ssh:
         for keys, message in ssh_problems(config := SshConfig(**ssh)):
             raise BadInput(f"--{keys[-1].replace('_', '-')}: {message}.")
-        shell = SshShell(config, TIMEOUT_S, Path.home() / ".local/state/overlay")
+        shell = SshShell(config, TIMEOUT_S, state_dir)
     place = ssh.get("host", "this machine")
     try:
         cluster = await discover(backend, shell, command_dir)
     except SiteError as error:
-        raise Failure(f"{place}: {str(error).rstrip('.')}. Nothing was written.") from None
+        # There is no daemon yet to reload.
+        cause = str(error).rstrip(".").replace("on a reload", f"once {state_dir / FOLDER} is removed")
+        raise Failure(f"{place}: {cause}. Nothing was written.") from None
     finally:
         await shell.close()
     if not cluster.partitions:

@@ -92,9 +92,9 @@ async def _connect(
         raise Unreachable(f"{place}: {cause}. Ask the site for its key, and add it") from None
     except (OSError, ValueError, asyncssh.Error) as error:
         cause = str(error) or f"no answer in {timeout_s:g}s"
-        # At its MaxAuthTries, or after a wrong code, a server may just hang up.
-        hung_up = client.answered and isinstance(error, asyncssh.DisconnectError)
-        if not (isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in cause.lower() or hung_up):
+        # At its MaxAuthTries a server may just hang up. After a code, it may also reset the connection or fall silent.
+        denied = isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in cause.lower()
+        if not (denied or client.answered):
             alias = ". If it is an alias, set ssh.config_file" if isinstance(error, gaierror) else ""
             raise Unreachable(f"{place}: {cause}{alias}") from None
         if client.prompt is None and not credentials.keys:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -173,3 +174,14 @@ def test_init_reads_the_queues_of_pbs(tmp_path):
     shape = site.shapes["workq"]
     assert (site.limits.drones, shape.cores, shape.memory_mb, shape.walltime_s) == (20, 4, 8192, 36 * 3600)
     assert shape.options == {"queue": "workq"}
+
+
+def test_init_says_how_to_try_a_rejected_login_again(overlay, tmp_path):
+    ssh, keys = overlay.lab.ssh, overlay.lab.dir / "ssh/authorized_keys"
+    flags = ["--yes", "--collector=cm.example.org", *(f"--{key.replace('_', '-')}={ssh[key]}" for key in ssh)]
+    right, record = keys.read_text(), tmp_path / ".local/state/overlay/ssh-logins"
+    keys.write_text("")
+    assert f"once {record} is removed" in init(tmp_path / "new.yaml", *flags, status=1)
+    keys.write_text(right)
+    shutil.rmtree(record)
+    assert "Wrote" in init(tmp_path / "new.yaml", *flags)

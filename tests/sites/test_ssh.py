@@ -268,3 +268,31 @@ async def test_a_forced_command_that_runs_something_else_is_no_empty_answer(node
         node.authorized_keys.write_text(f'command="echo Closed today; exit {status}" {key}')
         with pytest.raises(error, match=r"Closed today.*SSH_ORIGINAL_COMMAND"):
             await node.shell().run(["squeue"])
+
+
+async def test_a_code_that_gets_no_verdict_counts_as_rejected(node):
+    """The site may count it as a failure, as where a push approval is to follow."""
+    codes, over = [], asyncio.Event()
+
+    class Silent(asyncssh.SSHServer):
+        def kbdint_auth_supported(self):
+            return True
+
+        def get_kbdint_challenge(self, username, lang, submethods):
+            return "", "", "", [("Code:", False)]
+
+        async def validate_kbdint_response(self, username, responses):
+            codes.append(responses)
+            await over.wait()
+            return False
+
+    host_key = str(node.host.dir / "ssh/host_key")
+    async with asyncssh.listen("127.0.0.1", 0, server_factory=Silent, server_host_keys=[host_key]) as server:
+        public = asyncssh.read_private_key(host_key).export_public_key().decode()
+        ssh = {"port": server.get_port(), "known_hosts": node.write("known", f"* {public}")}
+        ssh["totp_file"] = node.write("totp", "otpauth://totp/x?secret=JBSWY3DPEHPK3PXPJBSWY3DPEHPK3PXP&period=1")
+        for _ in range(2):
+            with pytest.raises(Refused, match="Next try"):
+                await node.greet({"timeout": "5s"}, **ssh)
+        over.set()
+    assert len(codes) == 1
