@@ -1,7 +1,7 @@
 """The keys under a site's `ssh`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from overlay.config.values import Host, Line, Port, Section, Switch, like
 
@@ -24,3 +24,4 @@ class SshConfig(SshHost, frozen=True, kw_only=True):
     config_file: Path | None = None
     agent: Socket | None = None
     command_on_stdin: Switch = False
+    commands: Literal["marked", "unmarked", "bare"] = "marked"

@@ -1,5 +1,6 @@
 """OpenPBS, PBS Pro and Torque through their commands, over SSH or on this machine."""
 
+import asyncio
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -14,7 +15,8 @@ from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Place, Refused, Sit
 from overlay.sites.own_log import work_dir
 from overlay.sites.pbs_request import option_problems, qsub_arguments, qsub_script
 from overlay.sites.shell import Reply
-from overlay.sites.ssh import open_shell, ssh_problems
+from overlay.sites.ssh import is_bare, open_shell, ssh_problems
+from overlay.sites.ssh_routes import routes
 
 # Both scripts are one line, since a login shell such as tcsh takes no line break in a word.
 # qstat -f cannot select by user, and a site's whole queue is large. So qselect names the account's jobs, and the input
@@ -75,6 +77,8 @@ class Pbs:
             replies.check_deleted(await self._run("qdel", *remote_ids))
 
     async def collect_logs(self, names: Sequence[str]) -> Mapping[str, str]:
+        if is_bare(self._place.config):
+            return {}
         reply = await self._shell.run(["sh", "-c", COLLECT_LOGS, work_dir(self._place), *names])
         parts = (part.partition("\n") for part in reply.stdout.split("\n\036")[1:])
         return {name: text for name, _, text in parts}
@@ -97,18 +101,37 @@ class Pbs:
         await self._shell.close()
 
     async def _jobs(self, known_ids: Collection[str]) -> dict[str, replies.Record]:
-        # The + keeps $0 from being empty.
-        words = ["sh", "-c", SURVEY, f"+{self._folder}", "-f", *(["-x"] if self._has_history else [])]
-        reply = await self._shell.run(words, "".join(f"{known}\n" for known in known_ids))
-        if not (asked := re.search(r"^asked:(.*)", reply.stdout, re.MULTILINE)):
-            raise SiteError(f"qselect: {reply.complaint}")
+        ask = self._ask_qstat_alone if is_bare(self._place.config) else self._ask
         try:
-            return replies.jobs(reply, asked[1].split())
+            return replies.jobs(*await ask(known_ids, "-f", *(["-x"] if self._has_history else [])))
         except replies.NoHistory:
             if not self._has_history:
                 raise
             self._has_history = False
             return await self._jobs(known_ids)
+
+    async def _ask(self, known_ids: Collection[str], *flags: str) -> tuple[Reply, list[str]]:
+        """What qstat says, and of which jobs it was asked."""
+        # The + keeps $0 from being empty.
+        words = ["sh", "-c", SURVEY, f"+{self._folder}", *flags]
+        reply = await self._shell.run(words, "".join(f"{known}\n" for known in known_ids))
+        if not (asked := re.search(r"^asked:(.*)", reply.stdout, re.MULTILINE)):
+            raise SiteError(f"qselect: {reply.complaint}")
+        return reply, asked[1].split()
+
+    async def _ask_qstat_alone(self, known_ids: Collection[str], *flags: str) -> tuple[Reply, list[str]]:
+        """Its table of an account's jobs cuts the server's name short, so only their numbers are taken."""
+        ssh = self._place.config.ssh
+        assert ssh
+        try:
+            user = (await asyncio.to_thread(routes, ssh))[0][-1].user
+        except ValueError as error:
+            raise SiteError(f"ssh.config_file: {error}") from None
+        if (table := await self._run("qstat", "-u", user)).status:
+            raise SiteError(f"qstat: {table.complaint}")
+        live = re.findall(r"^([0-9]+)(?:\.\S*)?[ \t]", table.stdout, re.MULTILINE)
+        ids = list({replies.number(job_id): job_id for job_id in (*live, *known_ids)}.values())
+        return await self._run("qstat", *flags, *ids) if ids else table, ids
 
     async def _settings(self, kind: str, *arguments: str) -> replies.Record:
         reply = await self._run("qstat", *arguments)

@@ -15,10 +15,11 @@ from overlay.model.wording import span
 from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Full, Place, Refused, SiteError, Unsure
 from overlay.sites.energy import SACCT_FORMAT, accounted
 from overlay.sites.nodes import SRUN, on_each_node
+from overlay.sites.own_log import with_own_log
 from overlay.sites.shell import Reply, Shell
 from overlay.sites.slurm_reservations import NODE_FORMAT, downtimes, reservations
 from overlay.sites.slurm_terms import QUOTA, hosts, listed, seconds, time_options
-from overlay.sites.ssh import open_shell, ssh_problems
+from overlay.sites.ssh import is_bare, open_shell, ssh_problems
 
 # Options that would break a drone's name, size, walltime or log.
 OURS = (
@@ -40,7 +41,6 @@ FILTERS = [
     *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "STATES", "USERS", "FORMAT2")),
     *(f"SCANCEL_{name}" for name in ("ACCOUNT", "BATCH", "FULL", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE")),
     "SBATCH_WAIT",
-    "SINFO_PARTITION",
 ]
 ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
 REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
@@ -58,6 +58,7 @@ class Slurm:
         self._place = place
         config = self._config = place.config
         self._shell: Shell = open_shell(place)
+        self._bare = is_bare(config)
         self._work_dir = (config.work_dir or ".overlay").removeprefix("~/")
         self._srun = f"{shlex.quote(config.command_dir)}/{SRUN}" if config.command_dir else SRUN
 
@@ -76,7 +77,7 @@ class Slurm:
         ids = re.findall(r"^[0-9]+(?:;[\w.-]+)?(?=\s*$)", reply.stdout, re.MULTILINE | re.ASCII)
         if reply.status == 0 and len(ids) == 1:
             return str(ids[0])
-        if reply.status and QUOTA.search(reply.stderr):
+        if reply.status and QUOTA.search(reply.stderr) and not DOUBT.search(reply.stderr):
             raise Full(reply.complaint)
         refused = reply.status in (126, 127) or (REFUSAL.search(reply.stderr) and not DOUBT.search(reply.stderr))
         if reply.status and refused:
@@ -85,12 +86,15 @@ class Slurm:
 
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
         # Asking by user instead of by id means that a purged job is no error, and that an error is an outage.
-        ask = ["--me", "--all", "--noheader", "--states=all", "--format=drone|%A|%T|%M|%C|%j|%r"]
+        header = [] if self._bare else ["--noheader"]
+        ask = ["--me", "--all", *header, "--states=all", "--format=drone|%A|%T|%M|%C|%j|%r"]
         drones: dict[str, Listed] = {}
         for cluster in sorted({*self._clusters(), *_by_cluster(known_ids)}):
             reply = await self._run("squeue", *_on(cluster), *ask)
             if reply.status or (re.search(r"(squeue|slurm_load_jobs):? error", reply.stderr) and not reply.stdout):
                 raise SiteError(f"squeue: {reply.complaint}")
+            if self._bare and "drone|JOBID|" not in reply.stdout:  # with no marks, only this shows that squeue has run
+                raise SiteError(f"squeue gave no listing: {reply.complaint}")
             for name, row in _rows(reply.stdout, cluster):
                 ours = shape_in_name(name, self._place.instance, self._place.site)
                 if ours and (name not in drones or row.phase is not Phase.ENDED):
@@ -107,6 +111,8 @@ class Slurm:
                 raise SiteError(f"scancel: {reply.complaint}")
 
     async def collect_logs(self, names: Sequence[str]) -> Mapping[str, str]:
+        if self._bare:
+            return {}
         reply = await self._shell.run(["sh", "-c", IN_WORK_DIR + PRINT_LOGS, self._work_dir, *names])
         parts = (part.partition("\n") for part in reply.stdout.split("\n\036")[1:])
         return {name: text for name, _, text in parts}
@@ -128,6 +134,8 @@ class Slurm:
         return joules
 
     async def downtimes(self) -> Mapping[str, Sequence[Downtime]]:
+        if self._bare:  # scontrol would give times in the site's zone, without naming it
+            return {}
         found = {}
         for cluster in sorted(self._clusters()):
             ask = [*self._command("scontrol"), *_on(cluster), "--oneliner", "show", "reservation"]
@@ -179,19 +187,28 @@ class Slurm:
         if "requeue" not in given:
             options["no-requeue"] = "true"
         options |= design.options | time_options(design)
-        options |= {"job-name": name, "output": f"{name}.log"}
+        options |= {"job-name": name, "output": "/dev/null" if self._bare else f"{name}.log"}
         flags = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in options.items() if v != "false"]
+        words = [*self._command("sbatch"), "--parsable", *flags, *extra]
+        if self._bare:
+            return await self._shell.run(words, with_own_log(self._place, name, script))
         # The log's folder is made private, but the drone and its jobs get the account's own umask.
         enter = f'mask=$(umask) && {IN_WORK_DIR}umask "$mask" && exec "$@" || exit 126'
-        words = ["sh", "-c", enter, self._work_dir, *self._command("sbatch"), "--parsable", *flags, *extra]
-        return await self._shell.run(words, script)
+        return await self._shell.run(["sh", "-c", enter, self._work_dir, *words], script)
 
     async def _run(self, command: str, *arguments: str) -> Reply:
-        return await self._shell.run([*self._command(command), *arguments])
+        words = [*self._command(command), *arguments]
+        if not (self._bare and "|" in words[-1]):
+            return await self._shell.run(words)
+        # The format comes last. A wrapper may refuse its | or lose the quotes around it, and an @ needs none.
+        reply = await self._shell.run([*words[:-1], words[-1].replace("|", "@")])
+        return replace(reply, stdout=reply.stdout.replace("@", "|"))
 
     def _command(self, name: str) -> list[str]:
         folder = self._config.command_dir
-        return ["env", *(f"-u{variable}" for variable in FILTERS), f"{folder}/{name}" if folder else name]
+        filters = [*FILTERS, "SINFO_PARTITION"] if name == "sinfo" else FILTERS
+        clean = [] if self._bare else ["env", *(f"-u{variable}" for variable in filters)]
+        return [*clean, f"{folder}/{name}" if folder else name]
 
     def _has_choice(self, shape_name: str) -> bool:
         """Of several partitions, one may take a drone while Slurm gives the reason of another."""

@@ -11,6 +11,7 @@ from pathlib import Path
 import asyncssh
 
 from overlay.config.reader import Keys
+from overlay.config.schema import SiteConfig
 from overlay.config.ssh import SshConfig, SshHost
 from overlay.sites.backend import Place, Refused, Unsure
 from overlay.sites.shell import LocalShell, Reply, Shell
@@ -33,6 +34,11 @@ def open_shell(place: Place) -> Shell:
     return SshShell(config.ssh, config.timeout_s, place.state_dir) if config.ssh else LocalShell(config.timeout_s)
 
 
+def is_bare(site: SiteConfig) -> bool:
+    """The site runs the batch system's own commands, and neither a shell nor `env`."""
+    return site.ssh is not None and site.ssh.commands == "bare"
+
+
 class SshShell:
     def __init__(self, config: SshConfig, timeout_s: float, state_dir: Path) -> None:
         self._config = config
@@ -44,7 +50,8 @@ class SshShell:
         self._channels = asyncio.Semaphore(MOST_CHANNELS)
 
     async def run(self, words: Sequence[str], stdin: str | bytes = "") -> Reply:
-        line = shlex.join(["sh", "-c", FRAME, "sh", *words])
+        marked = self._config.commands == "marked"
+        line = shlex.join(["sh", "-c", FRAME, "sh", *words] if marked else words)
         data = stdin.encode() if isinstance(stdin, str) else stdin
         if self._config.command_on_stdin:
             # printf is a part of the shell, so the input is on no command line.
@@ -68,12 +75,12 @@ class SshShell:
         if done.exit_status is None or done.exit_status < 0:
             raise Unsure("ssh: the command ended without an exit status")
         reply = Reply(done.exit_status, _text(done.stdout), _text(done.stderr))
-        if reply.stdout.count(MARK) < 2:
+        if marked and reply.stdout.count(MARK) < 2:
             # Taken as an answer, an empty one would say that every drone has gone.
             started = reply.status == 0 or MARK in reply.stdout + reply.stderr
             if not started and self._config.other_hosts:
                 connection.abort()  # this node may be closed for maintenance
-            cure = "If the key has a forced command, it must pass SSH_ORIGINAL_COMMAND on; see ssh.command_on_stdin"
+            cure = "If a forced command limits SSH_ORIGINAL_COMMAND, see ssh.commands and ssh.command_on_stdin"
             raise (Unsure if started else Refused)(
                 f"ssh: the command was not run to its end: {reply.complaint}. {cure}"
             )
@@ -128,6 +135,8 @@ def _framed(text: str) -> str:
 
 
 def ssh_problems(config: SshConfig) -> Iterator[tuple[Keys, str]]:
+    if config.command_on_stdin and config.commands == "bare":
+        yield ("ssh", "command_on_stdin"), "this sends the command sh, which `commands: bare` rules out. Keep one"
     hosts: dict[Keys, SshHost | None] = {("ssh",): config, ("ssh", "jump"): config.jump}
     for keys, host in hosts.items():
         for key, read in (("certificate_file", read_certificate), ("totp_file", read_totp)):

@@ -20,7 +20,7 @@ from overlay.config.drone import Tarball
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
 from overlay.sites.backend import Place, Refused, SiteError
-from overlay.sites.ssh import open_shell
+from overlay.sites.ssh import is_bare, open_shell
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ DISCARD = _ENTER + 'rm -f "condor-$1.part"'
 
 
 def can_stage(site: SiteConfig) -> bool:
-    return site.ssh is not None or site.backend in ON_THE_LOGIN_NODE
+    return not is_bare(site) if site.ssh else site.backend in ON_THE_LOGIN_NODE
 
 
 class Stager:
@@ -69,7 +69,7 @@ class Stager:
         if time.monotonic() - at > TRUSTED_S:
             return self.ready(design)
         self._tasks[key] = task
-        return replace(design, staged_at=found.staged_at, collector=found.collector)
+        return replace(design, staged_at=found.staged_at, collector=(found if design.relay else design).collector)
 
     async def prepared(self, design: Design) -> Design:
         """The design from which to make a drone's script. Raises `Refused`."""

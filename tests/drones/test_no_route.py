@@ -187,6 +187,18 @@ async def test_behind_a_relay_the_collector_goes_by_its_number(node):
     assert (design.collector, design.relay.url) == ("127.0.0.1:9618?sock=collector", "http://proxy:3128")
 
 
+async def test_a_staged_drone_goes_to_the_collector_that_a_reload_has_named(node):
+    given = {"file": node.write("condor.tar", "x"), "sha256": hashlib.sha256(b"x").hexdigest()}
+    setup, done = node.setup({"drone": {"condor_tarball": given}}), asyncio.Event()
+    stager, design = staging.Stager(setup.place("hpc", setup.config.sites["hpc"]), done.set), setup.designs["hpc/node"]
+    try:
+        assert stager.ready(design) is None
+        await done.wait()
+        assert stager.ready(replace(design, collector="new:9618")).collector == "new:9618"
+    finally:
+        await stager.close()
+
+
 async def test_mistakes_in_the_keys_are_named(node):
     file, zeros = node.write("condor.tar", "x"), "0" * 64
     key = {"file": file, "identity": "drone@lab"}

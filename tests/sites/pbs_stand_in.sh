@@ -118,6 +118,14 @@ qselect)
     ;;
 qstat)
     case $1 in
+    -u)
+        printf '\npbs:\nJob ID          Username Queue    Jobname    S\n--------------- -------- -------- ---------- -\n'
+        for job in "$state"/[0-9]*; do
+            case $(get state) in '' | F) continue ;; esac
+            printf '%.14s* %-8.8s workq    %.9s* %s\n' "${job##*/}.$server" "$2" "$(get name)" "$(get state)"
+        done
+        exit
+        ;;
     -Bf) printf 'Server: pbs\n    default_queue = workq\n\n'; exit ;;
     -Qf)
         case $2 in workq | closed) ;; *) die 170 "Unknown queue $2" ;; esac

@@ -64,6 +64,13 @@ async def test_cancelling_a_pending_drone_spares_one_that_has_started(overlay, s
     assert (rows[NAME(0)].phase, rows[NAME(1)].outcome) == (Phase.RUNNING, Outcome.CANCELLED)
 
 
+async def test_a_lost_reply_after_a_full_queue_is_no_refusal(overlay, slurm):
+    said = "sbatch: error: job queue is full\\nsbatch: error: Socket timed out on send/recv operation"
+    overlay.shim("sbatch", f'real "$@" >/dev/null; printf "{said}" >&2; exit 1')
+    with pytest.raises(Unsure):
+        await slurm().start()
+
+
 async def test_the_walltime_is_a_normal_end(overlay, slurm):
     job = await (backend := slurm()).start()
     wait_until_slurm_says(overlay, job, "RUNNING")
