@@ -15,15 +15,22 @@ class Absences:
     """Not stored: a daemon that was away has seen nothing, and counts from its start."""
 
     def __init__(self) -> None:
-        self._since: dict[str, float] = {}
+        self._absent_s: dict[str, float] = {}
+        self._noted_at: float | None = None
 
     def note(self, absent: Iterable[str], now: float) -> None:
         """Any other drone begins again from nothing."""
-        self._since = {name: self._since.get(name, now) for name in absent}
+        step_s, before = 0 if self._noted_at is None else now - self._noted_at, self._absent_s
+        self._absent_s = {name: before[name] + step_s if name in before else 0 for name in absent}
+        self._noted_at = now
 
-    def verdict(self, drone: Drone, boot_timeout_s: int, now: float) -> str | None:
+    def interrupt(self) -> None:
+        """The time until the next note is not counted: nobody has looked whether they were in the pool."""
+        self._noted_at = None
+
+    def verdict(self, drone: Drone, boot_timeout_s: int) -> str | None:
         """Why its machine must be deleted, if so."""
-        absent_s, limit_s = now - self._since.get(drone.name, now), round(PATIENCE * boot_timeout_s)
+        absent_s, limit_s = self._absent_s.get(drone.name, 0), round(PATIENCE * boot_timeout_s)
         if drone.joined_at is None:
             return f"it has not joined the pool in {span(limit_s)}" if absent_s > limit_s else None
         limit_s = max(limit_s, LEAST_GONE_S)

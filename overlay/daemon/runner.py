@@ -133,7 +133,11 @@ class SiteRunner:
         await self._fleet.flush()
 
     async def _tend(self, backend: Backend, grace_s: float) -> None:
-        rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
+        try:
+            rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
+        except BaseException:
+            self._absences.interrupt()
+            raise
         machine = backend.machine if isinstance(backend, Machines) else None
         await self._reconcile(rows, grace_s, machine)
         self._retire_outwaited(rows)
@@ -172,7 +176,7 @@ class SiteRunner:
         found = []
         for drone, row in absent:
             design = self.setup.designs.get(drone.shape_key)
-            if cause := self._absences.verdict(drone, design.boot_timeout_s if design else 600, time.monotonic()):
+            if cause := self._absences.verdict(drone, design.boot_timeout_s if design else 600):
                 found.append(row.remote_id)
                 if drone.joined_at is None and not drone.retiring:
                     self._fleet.give_up(drone, cause, time.time())

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -151,6 +152,23 @@ async def test_a_vm_whose_startd_stays_gone_is_deleted_and_one_that_stops_unseen
         openstack.servers[await asyncio.to_thread(launch, openstack, 2)]["status"] = "SHUTOFF"
         assert ((await closed(site, name)).outcome, openstack.servers) == (Outcome.FAILED, {})
         assert "without having joined" in site.fleet.notes.health.failing[""].cause
+
+
+async def test_an_outage_of_the_cloud_does_not_count_towards_a_vms_deadline(openstack, monkeypatch):
+    """It may have worked all the while, and the collector may have just come back from the same outage."""
+    skipped_s = 0
+    monkeypatch.setattr(runner, "time", SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + skipped_s))
+    async with running(set_up(openstack)) as site:
+        name = site.plan(3600)
+        await asyncio.to_thread(launch, openstack, 1)
+        await surveys(openstack, 2)
+        with openstack.outage():
+            await until(lambda: site.fleet.notes.sites["hpc"].error, "the outage to be noticed")
+            skipped_s = 3000
+        await surveys(openstack, 3)
+        assert (len(openstack.servers), site.fleet.live()[0].retiring) == (1, None)
+        skipped_s = 6000
+        assert "has not joined" in (await closed(site, name)).retiring
 
 
 async def test_an_instance_that_ec2_denies_knowing_is_kept_even_over_a_restart(ec2, monkeypatch):
