@@ -3,6 +3,7 @@
 import asyncio
 import configparser
 import hashlib
+import logging
 import re
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -27,6 +28,8 @@ from overlay.sites.backend import DroneSpec, Full, Place, Refused, SiteError, Un
 from overlay.sites.cloud_init import drone_log, user_data
 from overlay.sites.credentials import credentials_text
 from overlay.sites.machines import SWITCH, TEXT, MachineSite, check_size, each, words
+
+log = logging.getLogger(__name__)
 
 MOST_USER_DATA = 16384
 SITE_TAG, DRONE_TAG = "overlay-site", "overlay-drone"
@@ -75,6 +78,7 @@ class Ec2(MachineSite):
         self._keys: dict[str, str] | None = None  # that the client was made with; None if it must be made anew
         self._closing = AsyncExitStack()
         self._turn = asyncio.Lock()
+        self._protected: set[str] = set()  # the ids that have been warned of
 
     @property
     def _config(self) -> Ec2Config:
@@ -135,7 +139,12 @@ class Ec2(MachineSite):
             if len(remote_ids) > 1 and error.code.startswith(("InvalidInstanceID", "OperationNotPermitted")):
                 singly = await each(lambda one: self._delete([one], only_pending=only_pending), remote_ids)
                 return [remote_id for deleted in singly for remote_id in deleted]
-            if error.code != "InvalidInstanceID.NotFound":
+            # An admin's protection of one instance must not keep the site's other machines from being deleted.
+            if error.code == "OperationNotPermitted":
+                if remote_ids[0] not in self._protected:
+                    log.warning("site %s: cannot delete %s: %s", self._place.site, remote_ids[0], error)
+                self._protected.add(remote_ids[0])
+            elif error.code != "InvalidInstanceID.NotFound":
                 raise
             return ()
         return remote_ids

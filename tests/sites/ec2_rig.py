@@ -84,6 +84,8 @@ class Ec2Rig(CloudRig):
                     f"<GetConsoleOutputResponse><output>{output}</output></GetConsoleOutputResponse>".encode(),
                 )
             case "TerminateInstances":
+                if self.faults.get("protected") in ids:
+                    return error(400, "OperationNotPermitted")
                 self.states |= dict.fromkeys(ids, ("terminated", "Client.UserInitiatedShutdown"))
         return self._moto(ask)
 

@@ -56,6 +56,15 @@ class TestEc2(Contract):
         assert (await trial.gone(name)).outcome is Outcome.DONE
         assert await trial.backend.collect_logs([name]) == {name: "drone: exit 0"}
 
+    async def test_a_protected_instance_goes_on_counting_and_closes_no_site(self, trial, rig, caplog):
+        protected, other = await trial.running(), await trial.running()
+        with rig.fault("protected", trial.ids[protected]):
+            await trial.cancel(protected, other, only_pending=False)
+            await trial.cancel(protected, only_pending=False)
+        assert caplog.text.count(f"cannot delete {trial.ids[protected]}: EC2: OperationNotPermitted") == 1
+        rows = await trial.survey()
+        assert (rows[protected].phase, rows[other].phase) == (Phase.RUNNING, Phase.ENDED)
+
     async def test_quotas_are_told_from_mistakes(self, trial, rig):
         for code in ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "TagLimitExceeded", "InvalidAMIID.NotFound"):
             with rig.fault("full", code), pytest.raises(Refused, match=code) as caught:
