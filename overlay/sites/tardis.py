@@ -83,6 +83,9 @@ class Tardis:
                 slurms = blueprint.family == "Slurm" and any(own.startswith(option) for own in (*OURS, "export", "mem"))
                 if slurms or option == blueprint.script.key:
                     yield keys, "overlay or the adapter sets this itself. Remove it, and use the shape's own keys"
+                elif blueprint.hides_drones(wanted, option):
+                    cure = "Set it in a machine type of TARDIS's file, with StatusOptions to match"
+                    yield keys, f"the adapter's squeue would not find the drone, and take it for ended. {cure}"
 
     async def launch(self, drone: DroneSpec) -> str:
         return await self._within_time(self._deploy(drone))

@@ -20,6 +20,7 @@ from overlay.config.reader import ConfigError, suggest
 from overlay.config.units import SWITCHES
 from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.shell import Shell
+from overlay.tardis.batch import LONG_NAMES
 from overlay.tardis.document import TYPE, Bare, Part, adapter_name, beside, find_settings, is_plain_file, read_document
 
 # How each of TARDIS's own adapters takes the drone's script.
@@ -131,6 +132,14 @@ class Blueprint:
             machine = self._machine(machine_type)
             return repr([machine.get("StatusOptions"), machine.get("TerminateOptions")])
         return machine_type
+
+    def hides_drones(self, machine_type: str, option: str) -> bool:
+        """Whether this submit option can send a drone where the machine type's status command does not look."""
+        if self.family != "Slurm":
+            return False
+        asked = self.block["MachineTypeConfiguration"][machine_type]["StatusOptions"]
+        filters = {LONG_NAMES.get(key, key) for length in ("short", "long") for key in asked[length].entries()}
+        return any(name.startswith(option) for name in ("clusters", *filters))
 
     def _machine(self, machine_type: str) -> Any:
         """Empty if it has left the file, so that its drones can still be followed."""

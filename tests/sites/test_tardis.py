@@ -350,6 +350,13 @@ async def test_a_users_own_adapter_gets_the_drone_where_the_configuration_says(t
         ("Slurm", {"MachineTypeConfiguration": {"m1.big": {}}}, {}, 'no machine type "node"'),
         ("Slurm", {"MachineTypeConfiguration": ["node"]}, {}, "a section for each machine type"),
         ("Slurm", {}, {"options": {"job-name": "x"}}, "sets this itself"),
+        ("Slurm", {}, {"options": {"clusters": "other"}}, "would not find the drone"),
+        (
+            "Slurm",
+            {"MachineTypeConfiguration": {"node": {"StatusOptions": {"short": {"p": "batch"}}}}},
+            {"options": {"partition": "other"}},
+            "would not find the drone",
+        ),
     ],
 )
 def test_a_mistake_is_named(tmp_path, adapter, block, site, complaint):
