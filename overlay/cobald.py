@@ -70,7 +70,7 @@ class _Driver:
         policy = replace(setup.config.policy, name="cobald", options={})
         self._setup = replace(setup, config=replace(setup.config, policy=policy))
         self._pools: dict[str, SitePool] = {}
-        self._started = False
+        self._started = self._was_stale = False
         self._stop = threading.Event()
 
     @classmethod
@@ -110,10 +110,12 @@ class _Driver:
     def _plan(self, snapshot: Snapshot) -> Plan:
         pools = self._pools
         for site, pool in pools.items():
-            if pool.reading is None:
+            if pool.reading is None or self._was_stale:
                 # A controller starts from nothing, and would let go of the drones of before a restart.
+                # Nor does it know when it goes by readings of a pool that cannot be seen.
                 held = sum(d.held_cores for d in snapshot.drones if d.site == site and not d.retiring)
                 pool.demand = max(pool.demand, held)
+        self._was_stale = bool(snapshot.stale)
         plan, readings = follow(snapshot, {site: pool.demand for site, pool in pools.items()})
         for site, pool in pools.items():
             pool.demand, pool.reading = pool.demand, readings[site]

@@ -17,6 +17,7 @@ from overlay.model.drone import State
 from overlay.model.site import Budget
 from overlay.policy.demand import follow
 from tests.builders import HOUR, NOW, a_drone, a_site, a_snapshot, jobs, launched, retired
+from tests.config.files import VALID, save
 
 PIPELINE = """
 pipeline:
@@ -81,6 +82,15 @@ def test_a_pool_names_a_wrong_or_repeated_site_and_keeps_its_demand_sound(tmp_pa
     pool.demand = 5
     pool.demand = math.nan
     assert pool.demand == 5
+
+
+def test_a_demand_that_fell_while_the_pool_could_not_be_seen_drains_nothing(tmp_path):
+    pool, drone = SitePool(str(save(tmp_path, VALID)), "hpc"), a_drone(used=4)
+    plans = []
+    for stale in ("the collector is away", "the collector is away", None, None):
+        pool.demand = 0
+        plans.append(pool._driver._plan(a_snapshot(drones=[drone], stale=stale)))
+    assert [retired(plan) for plan in plans] == [set(), set(), set(), {drone.name}]
 
 
 def test_a_demand_is_rounded_up_and_a_budget_holds_against_any():
