@@ -156,7 +156,9 @@ def compose(source: Source, *, foreign: bool = False) -> Node:
         cure = "Check the indentation and brackets, and quote text that holds ': ' or '#'"
         cure = next((CURES[sign] for sign in CURES if sign in f"{error.context} {error.problem}"), cure)
         start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise ConfigError(source.locate((), f"not valid YAML: {error.problem}{start}. {cure}", line)) from None
+        # Such a file holds passwords, and one that starts with * or ! is read as a name.
+        problem = re.sub(r"(undefined [a-z ]+) '.*", r"\1", error.problem or "") if foreign else error.problem
+        raise ConfigError(source.locate((), f"not valid YAML: {problem}{start}. {cure}", line)) from None
     except yaml.reader.ReaderError as error:
         line = data[: error.position].count(b"\n") + 1
         raise ConfigError(source.locate((), f"not text: {error.reason}. Save the file as UTF-8", line)) from None

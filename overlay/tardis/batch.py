@@ -39,11 +39,14 @@ def slurm_shape(machine: Part, block: Part, draft: Draft) -> dict[str, Any]:
                 draft.note(part, "overlay finds its drones by their names")
     asked = " ".join(f"{key}={options.get(key)}" for key in ("gres", "gpus", "gpus-per-node"))
     gpus = re.search(r"(?:\bgpu:|gpus(?:-per-node)?=)(?:[A-Za-z][\w.-]*:)?([0-9]{1,3})\b|\bgpu(?=[, ])", asked)
+    walltime = _slurm_walltime(machine["Walltime"], draft)
+    # The adapter gave each job this variable, beside the TardisDrone ones.
+    exports = "" if isinstance(walltime, Blank) else f"export SLURM_Walltime={machine['Walltime'].text}; "
     shape = {
-        "walltime": _slurm_walltime(machine["Walltime"], draft),
+        "walltime": walltime,
         "gpus": int(gpus[1] or 1) if gpus else None,
         "options": options,
-        **_command(machine, block, draft),
+        **_command(machine, block, draft, exports),
     }
     draft.note_the_rest(machine)
     return shape
@@ -94,8 +97,8 @@ def _option_value(part: Part, draft: Draft) -> Any:
     return draft.value(part, OptionValue, "the option's value", word)
 
 
-def _command(machine: Part, block: Part, draft: Draft) -> dict[str, Any]:
-    """It was a batch script, found from the account's home and perhaps not executable."""
+def _command(machine: Part, block: Part, draft: Draft, exports: str = "") -> dict[str, Any]:
+    """It was a batch script, found and run from the account's home and perhaps not executable."""
     if not (part := machine["StartupCommand"] or block["StartupCommand"]):
         return {}
     draft.note(
@@ -104,7 +107,9 @@ def _command(machine: Part, block: Part, draft: Draft) -> dict[str, Any]:
         " are not read. Remove drone.command for overlay's own drone, which follows routes and drains",
     )
     command = draft.value(part, Script, "the site's own start-up command, or remove drone")
-    if isinstance(command, str) and not command.startswith(("/", "~", "$")):
+    if isinstance(command, str):
         home = "" if "SSH" in block["executor"].kind else f" {shlex.quote(str(part.source.path.absolute().parent))}"
-        command = f'cd{home} && export PATH="$PWD:$PATH" && {command}'
+        # A script with a full path still runs on a worker that lacks that folder.
+        enter = f"cd{home};" if command.startswith(("/", "~", "$")) else f'cd{home} && export PATH="$PWD:$PATH" &&'
+        command = f"{exports}{enter} {command}"
     return {"drone": {"command": command}}

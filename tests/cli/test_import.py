@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 import yaml
@@ -148,7 +149,8 @@ def test_every_adapter_is_carried_over_and_loads_once_the_blanks_are_filled(fold
     }
     assert day.command.endswith("&& pilot.sh --fast")
     assert (gpu.shape.name, gpu.shape.size.gpus, gpu.shape.walltime_s) == ("gpu-v100", 2, 43200)
-    assert (moab.shape.walltime_s, moab.options, moab.command) == (172800, {"machine-type": "d2.large"}, "~/vm.py")
+    assert (moab.shape.walltime_s, moab.options) == (172800, {"machine-type": "d2.large"})
+    assert moab.command == "cd; ~/vm.py"
     assert campus.options == {"requirements": "HasSingularity && OpSysMajorVer == 9", "accounting_group": "tardis"}
     host = sites["campus"].htcondor
     assert (host.collector, host.schedd, host.attributes["ContainerOS"]) == ("cm.campus.org", "ap1", "Alma 9")
@@ -189,6 +191,24 @@ def test_the_forms_of_a_file_give_the_same_sites(folder):
         "\ufeff" + SETTINGS.replace("\n", "\r\n"),
     ]
     assert [sites(form) for form in forms] == [sites(SETTINGS)] * 3
+
+
+@pytest.mark.parametrize("program", ["pilot.sh", "~/pilot.sh"])
+def test_a_start_up_script_runs_at_home_and_knows_its_walltime_as_under_tardis(folder, program):
+    (folder / "tardis.yml").write_text(SETTINGS.replace("pilot.sh --fast", f"{program} site.cfg"))
+    (folder / "pilot.sh").write_text('#!/bin/sh\necho "$SLURM_Walltime $(cat "$1")"\n')
+    (folder / "pilot.sh").chmod(0o755)
+    (folder / "site.cfg").write_text("found")
+    shape = yaml.safe_load(imported(folder / "tardis.yml").stdout)["sites"]["hpc-uni"]["shapes"]["day"]
+    env = {"HOME": str(folder), "PATH": os.defpath}
+    assert subprocess.check_output(["sh", "-c", shape["drone"]["command"]], cwd="/", env=env) == b"1440 found\n"
+
+
+@pytest.mark.parametrize("password", ["*hunter", "!hunter!2"])
+def test_a_password_that_breaks_the_yaml_is_not_shown(folder, password):
+    (folder / "tardis.yml").write_text(SETTINGS.replace("hunter-6", password))
+    done = imported(folder / "tardis.yml", status=2)
+    assert "tardis.yml:45: not valid YAML" in done.stderr and "hunter" not in done.output
 
 
 def test_nothing_is_evaluated(folder):
