@@ -15,7 +15,7 @@ from overlay.daemon.deferred import Deferred
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Report, Retire, advance
-from overlay.model.site import Budget
+from overlay.model.site import Budget, Downtime
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
 from overlay.predict.waits import StartTimes
@@ -30,6 +30,7 @@ class KnownSite(Struct):
     config: SiteConfig
     first_seen_at: float
     error: str | None = None
+    downtimes: dict[str, list[Downtime]] = field(default_factory=dict)  # by shape, as the site last announced them
 
 
 class Notes(Struct):
@@ -41,6 +42,7 @@ class Notes(Struct):
     start_times: StartTimes = field(default_factory=StartTimes)
     trained: bool = False  # there has been a model, so its file is missed if it goes
     deferred: Deferred = field(default_factory=Deferred)
+    start_by: dict[str, float] = field(default_factory=dict)  # by drone: until when its own token covers its walltime
 
 
 class Fleet:
@@ -107,6 +109,8 @@ class Fleet:
             self.tell(name, f"told to go: {after.retiring}", now)
         if after.remote_id != before.remote_id and after.remote_id != name:
             self.tell(name, f"is job {after.remote_id} at {after.site}", now)
+        if before.started_at is None and after.started_at is not None:
+            self.notes.health.found_room(after)
         if after.state is State.ENDED:
             self._ended(after, now)
         elif after.state is not before.state:
@@ -124,7 +128,7 @@ class Fleet:
         self._logs[name] = text = "\n".join(one_line(line, 1000) for line in redact(text).splitlines())
         self._changed.add(name)
         lines = [line for line in text.splitlines() if line and not line.startswith("drone: exit")]
-        if drone.died_young and lines:
+        if (drone.died_young or (drone.outcome is Outcome.CANCELLED and "drone: failed" in text)) and lines:
             cause = next((line for line in lines if line.startswith("drone: failed")), lines[-1]).removeprefix(
                 "drone: "
             )
@@ -177,6 +181,8 @@ class Fleet:
             self._pause(drone, how, now)
         elif drone.outcome is Outcome.DONE:
             self.notes.health.proved(drone)
+        elif drone.outcome is Outcome.FULL and self.notes.health.found_full(drone, one_line(drone.detail), now):
+            log.info("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
         self._done.append(drone)
 
     def _pause(self, drone: Drone, cause: str, now: float) -> None:

@@ -6,15 +6,18 @@ import logging
 import secrets
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from overlay.config.drone import DroneConfig
 from overlay.config.reader import ConfigError
-from overlay.config.schema import DroneConfig, SiteConfig
+from overlay.config.schema import SiteConfig
 from overlay.daemon import systemd
 from overlay.daemon.deferred import deferred
+from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.learner import Learner
 from overlay.daemon.observer import Observer
@@ -25,6 +28,7 @@ from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
+from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted
 from overlay.policy.decide import decide
 from overlay.pool.client import Pool, PoolError
@@ -32,6 +36,7 @@ from overlay.pool.messages import Steer
 from overlay.setup import Setup, load_setup
 from overlay.signals.cache import Cache
 from overlay.signals.polling import Pollers
+from overlay.sites.ssh_account import forgive
 from overlay.store.lock import sole_daemon
 from overlay.store.store import Store, StoreError
 
@@ -52,7 +57,9 @@ async def serve(setup: Setup, record_to: Path | None) -> None:
 
 
 class Daemon:
-    def __init__(self, setup: Setup, fleet: Fleet, record_to: Path | None = None) -> None:
+    def __init__(
+        self, setup: Setup, fleet: Fleet, record_to: Path | None = None, planner: Callable[[Snapshot], Plan] = decide
+    ) -> None:
         if fleet.live() and fleet.notes.instance != setup.config.name:
             cause = f'the state holds live drones of "{fleet.notes.instance}"'
             raise ConfigError(
@@ -61,6 +68,7 @@ class Daemon:
         self._setup = setup
         self._fleet = fleet
         self._record_to = record_to
+        self._planner = planner
         self._pool = Pool(setup.config.pool)
         self._observer = Observer(fleet, signals=Signals(Pollers(Cache(setup.state_file))))
         self._learner = Learner(setup, fleet, self._warn)
@@ -116,7 +124,7 @@ class Daemon:
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
         # No await from the snapshot to here, so the limits were checked against the fleet as it is.
-        plan = decide(snapshot)
+        plan = self._planner(snapshot)
         self._apply(plan, snapshot.now)
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
@@ -126,6 +134,7 @@ class Daemon:
         self._warn("jobs", f"{unread}. See `overlay explain {min(odd)}`" if odd else None)
         for topic, trouble in self._observer.signals.troubles(self._setup.config, snapshot.now).items():
             self._warn(topic, trouble)
+        self._warn("credentials", await asyncio.to_thread(expiry_warning, self._setup, snapshot.now))
         self._forget_drained_sites()
         await self._fleet.flush()
         await self._steer(plan)
@@ -184,6 +193,7 @@ class Daemon:
                 await self._pool.close()
                 self._pool = Pool(setup.config.pool)
             self._warnings.clear()
+            forgive(setup.state_file.parent)
             self._configure(setup)
             self._learner.reconfigure(setup)
             self._fleet.notes.health.try_again(time.time())
@@ -204,7 +214,7 @@ class Daemon:
         for name in (
             setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
         ) - self._runners.keys():
-            runner = SiteRunner(name, self._fleet, setup, self._is_advertised, self._wake.set)
+            runner = SiteRunner(name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool)
             self._runners[name] = runner, self._tasks.create_task(runner.run())
 
     def _forget_drained_sites(self) -> None:
@@ -217,6 +227,10 @@ class Daemon:
     def _is_advertised(self, name: str) -> bool:
         view = self._observer.view
         return name in view.slots or name in view.used
+
+    def _sees_pool(self) -> bool:
+        view = self._observer.view
+        return not (view.stale or view.silent_schedds)
 
     def _warn(self, topic: str, message: str | None, *, trace: bool = False) -> None:
         """Log a trouble when it begins or changes, and show it in `status` while it lasts."""

@@ -6,19 +6,24 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from overlay.daemon.absences import Absences
+from overlay.daemon.downtimes import Announcements, by_shape, present
 from overlay.daemon.fleet import Fleet
 from overlay.model.backoff import Backoff, back_off
-from overlay.model.drone import Drone, State, shape_in_name
+from overlay.model.drone import Drone, Outcome, State, shape_in_name
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
 from overlay.model.resources import Resources
 from overlay.model.site import shape_key
 from overlay.model.wording import one_line
 from overlay.setup import Setup
-from overlay.sites.backend import Accounting, Backend, DroneSpec, Place, Refused, SiteError
+from overlay.sites.backend import Accounting, Backend, DroneSpec, Full, Machines, Place, Refused, SiteError
 from overlay.sites.energy import is_plausible, split_rapl
 from overlay.sites.registry import open_backend
 from overlay.sites.script import drone_script
+from overlay.sites.staging import Stager
 from overlay.store.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -28,11 +33,19 @@ QUIET_CYCLES = 10
 BATCH = 200
 # How long after its whole walltime a drone that still runs is taken to be stuck.
 OVERDUE_S = 300
+# How long a cloud may deny knowing a machine that it has just made.
+NEW_VM_S = 300
 
 
 class SiteRunner:
     def __init__(
-        self, name: str, fleet: Fleet, setup: Setup, is_advertised: Callable[[str], bool], replan: Callable[[], None]
+        self,
+        name: str,
+        fleet: Fleet,
+        setup: Setup,
+        is_advertised: Callable[[str], bool],
+        replan: Callable[[], None],
+        sees_pool: Callable[[], bool] = lambda: True,
     ) -> None:
         self.name = name
         self.setup = setup
@@ -41,13 +54,18 @@ class SiteRunner:
         self._fleet = fleet
         self._is_advertised = is_advertised
         self._replan = replan
+        self._sees_pool = sees_pool
+        self._absences = Absences()
+        self._announcements = Announcements(name)
         self._open: tuple[Place, Backend] | None = None
+        self._stager: Stager | None = None
         self._trouble: Backoff | None = None
         self._no_accounting: Backoff | None = None
         self._surveyed_at = float("-inf")
 
     def reconfigure(self, setup: Setup) -> None:
         self.setup, self._trouble, self._no_accounting, self._surveyed_at = setup, None, None, float("-inf")
+        self._announcements = Announcements(self.name)
         self.wake.set()
 
     async def run(self) -> None:
@@ -60,8 +78,13 @@ class SiteRunner:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.wake.wait(), due_at - time.monotonic())
         finally:
-            if self._open:
-                await self._open[1].close()
+            await self._close()
+
+    async def _close(self) -> None:
+        if self._stager:
+            await self._stager.close()
+        if self._open:
+            await self._open[1].close()
 
     async def _try_round(self) -> None:
         known = self._fleet.notes.sites[self.name]
@@ -69,7 +92,11 @@ class SiteRunner:
             await self._round()
         except Exception as error:  # a back end may be anyone's code, and must not end the daemon
             cause = one_line(str(error) or "no answer in time")
-            if cause != known.error:
+            downtime = present(by_shape(known.config, known, time.time()), time.time())
+            if downtime and not isinstance(error, StoreError):
+                if (cause := f"it is silent in its {downtime}") != known.error:
+                    log.info("site %s: %s", self.name, cause)
+            elif cause != known.error:
                 foreseen = isinstance(error, SiteError | StoreError | TimeoutError)
                 log.warning("site %s: %s", self.name, cause, exc_info=not foreseen)
             known.error = cause
@@ -87,9 +114,8 @@ class SiteRunner:
     async def _round(self) -> None:
         place = self.setup.place(self.name, self._fleet.notes.sites[self.name].config)
         if self._open is None or self._open[0] != place:
-            if self._open:
-                await self._open[1].close()
-            self._open = place, open_backend(place)
+            await self._close()
+            self._open, self._stager = (place, open_backend(place)), Stager(place, self.wake.set)
         backend = self._open[1]
         # A back end has its own deadline for each command. This one is for a back end that misses it.
         deadline_s = 4 * place.config.timeout_s
@@ -98,6 +124,7 @@ class SiteRunner:
             async with asyncio.timeout(deadline_s):
                 await self._tend(backend, grace_s=2.5 * place.config.timeout_s)
             await self._close_ended(backend, deadline_s)
+            await self._announcements.follow(backend, self._fleet.notes.sites[self.name], self.setup.config.cycle_s)
         # Launches go one by one, so that a refusal stops the rest, and give way to the next survey.
         for drone in self._planned():
             await self._launch(backend, drone.name, deadline_s)
@@ -106,8 +133,14 @@ class SiteRunner:
         await self._fleet.flush()
 
     async def _tend(self, backend: Backend, grace_s: float) -> None:
-        rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
-        await self._reconcile(rows, grace_s)
+        try:
+            rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
+        except BaseException:
+            self._absences.interrupt()
+            raise
+        machine = backend.machine if isinstance(backend, Machines) else None
+        await self._reconcile(rows, grace_s, machine)
+        self._retire_outwaited(rows)
         listed = [(drone, rows[drone.name]) for drone in self._fleet.live(self.name) if drone.name in rows]
         doomed = [row.remote_id for drone, row in listed if drone.retiring and row.phase is Phase.PENDING]
         if doomed:
@@ -116,6 +149,39 @@ class SiteRunner:
             for drone, _ in stuck:
                 self._fleet.report(drone.name, Retire("it has outlived its walltime"), time.time())
             await backend.cancel([row.remote_id for _, row in stuck], only_pending=False)
+        # What is left of an ended drone goes with its log, if we know the drone.
+        spent = [
+            row.remote_id
+            for name, row in rows.items()
+            if row.remains and (row.phase is not Phase.ENDED or name not in self._fleet.drones)
+        ]
+        if spent := spent + (self._deserted(listed, machine) if machine else []):
+            await backend.cancel(spent[:BATCH], only_pending=False)
+
+    def _retire_outwaited(self, rows: Mapping[str, Listed]) -> None:
+        """A drone whose own token no longer covers its walltime. That is no fault of its shape's."""
+        notes, now = self._fleet.notes, time.time()
+        notes.start_by = {name: at for name, at in notes.start_by.items() if name in self._fleet.drones}
+        for name, at in notes.start_by.items():
+            if now > at and name in rows and rows[name].phase is Phase.PENDING:
+                self._fleet.report(name, Retire("it has waited longer than its token allows for"), now)
+
+    def _deserted(self, listed: list[tuple[Drone, Listed]], machine: str) -> list[str]:
+        """The ids of the machines that never joined the pool, or have left it."""
+        exempt = (Phase.LEAVING, Phase.PENDING) if machine == "pod" else (Phase.LEAVING,)
+        absent = [(drone, row) for drone, row in listed if row.phase not in exempt and self._sees_pool()]
+        self._absences.note(
+            (drone.name for drone, _ in absent if not self._is_advertised(drone.name)), time.monotonic()
+        )
+        found = []
+        for drone, row in absent:
+            design = self.setup.designs.get(drone.shape_key)
+            if cause := self._absences.verdict(drone, design.boot_timeout_s if design else 600):
+                found.append(row.remote_id)
+                if drone.joined_at is None and not drone.retiring:
+                    self._fleet.give_up(drone, cause, time.time())
+                self._fleet.report(drone.name, Retire(cause), time.time())
+        return found
 
     async def _close_ended(self, backend: Backend, deadline_s: float) -> None:
         if not (ended := self._fleet.awaiting_logs(self.name)[:BATCH]):
@@ -157,22 +223,25 @@ class SiteRunner:
             if joules:
                 self._fleet.tell(drone.name, f"cannot have drawn the {joules:.3g} J that {source} gives", time.time())
 
-    async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float) -> None:
+    async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float, machine: str | None) -> None:
         now = time.time()
         for name, row in rows.items():
             if name not in self._fleet.drones and row.phase is not Phase.ENDED and not await self._fleet.recall(name):
                 self._fleet.add(self._stray(name, row, now), now)
+            if machine == "vm" and (drone := self._fleet.drones.get(name)) and _stopped_unseen(drone, row):
+                row = replace(row, outcome=Outcome.FAILED, detail="it powered off without having joined the pool")
             self._fleet.report(name, row, now)
             if row.hopeless and (drone := self._fleet.drones.get(name)) and not drone.retiring:
                 self._fleet.give_up(drone, f"can never start at its site: {one_line(row.detail)}", now)
         for drone in self._fleet.live(self.name):
-            if drone.name not in rows:
-                self._fleet.report(drone.name, Unlisted(grace_s, self._is_advertised(drone.name)), now)
+            if drone.name not in rows and not (machine == "vm" and now - (drone.submitted_at or 0) < NEW_VM_S):
+                unlisted = Unlisted(grace_s, self._is_advertised(drone.name), evicted=machine == "pod")
+                self._fleet.report(drone.name, unlisted, now)
 
     def _stray(self, name: str, row: Listed, now: float) -> Drone:
         shape_name = shape_in_name(name, self.setup.config.name, self.name) or ""
         design = self.setup.designs.get(shape_key(self.name, shape_name))
-        size = design.shape.size if design else Resources(row.cores)
+        size = design.shape.whole_size if design else Resources(row.cores)
         return Drone(
             name=name,
             site=self.name,
@@ -191,11 +260,20 @@ class SiteRunner:
         if (drone := fleet.drones.get(name)) is None or drone.state is not State.PLANNED:
             return
         if fleet.notes.health.pause(drone.design, time.time()):
-            fleet.report(name, Retire("its shape has been paused"), time.time())
+            full = fleet.notes.health.is_full(drone.design, time.time())
+            fleet.report(name, Retire("its site is full" if full else "its shape has been paused"), time.time())
             return
         design, default_runtime_s = self.setup.designs[drone.shape_key], self.setup.default_runtime_s
         # A reload may have shortened the shape since the drone was planned.
         design = design.lasting(min(drone.walltime_s, design.shape.walltime_s), drone.least_walltime_s)
+        try:
+            if (prepared := self._stager.ready(design) if self._stager else design) is None:
+                return
+        except Refused as error:
+            fleet.report(name, Rejected(str(error)), time.time())
+            return
+        if key := (design := prepared).signing_key:
+            fleet.notes.start_by[name] = time.time() + key.queue_wait_s
         fleet.report(name, Submitting(), time.time())
         await fleet.flush()
         try:
@@ -203,7 +281,7 @@ class SiteRunner:
             async with asyncio.timeout(deadline_s):
                 remote_id = await backend.launch(DroneSpec(name=name, design=design, script=script))
         except Refused as error:
-            fleet.report(name, Rejected(str(error)), time.time())
+            fleet.report(name, Rejected(str(error), full=isinstance(error, Full)), time.time())
         except SiteError as error:
             fleet.report(name, Unanswered(str(error)), time.time())
             fleet.tell(name, f"may or may not have been submitted: {error}", time.time(), logging.WARNING)
@@ -217,6 +295,12 @@ class SiteRunner:
     def _survey_due_at(self) -> float:
         quiet = all(drone.site != self.name or drone.state is State.PLANNED for drone in self._fleet.drones.values())
         return self._surveyed_at + self.setup.config.cycle_s * (QUIET_CYCLES if quiet else 1)
+
+
+def _stopped_unseen(drone: Drone, row: Listed) -> bool:
+    """A VM powers off in the same way whether its drone failed or not."""
+    unseen = drone.joined_at is None and drone.submitted_at is not None and not drone.retiring
+    return unseen and row.phase is Phase.ENDED and row.outcome is Outcome.DONE
 
 
 def _is_overdue(drone: Drone, row: Listed) -> bool:

@@ -16,7 +16,10 @@ from overlay.lab.errors import LabError
 SUITE = "trixie"
 PACKAGES = (
     "condor",
+    "iproute2",
     "libnss-wrapper",
+    "libpam-oath",
+    "libpam-wrapper",
     "munge",
     "openssh-server",
     "slurm-client",

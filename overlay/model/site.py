@@ -6,8 +6,21 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from overlay.model.resources import Resources
+from overlay.model.resources import NOTHING, Resources
 from overlay.model.signal import Curve
+from overlay.model.wording import moment
+
+
+class Downtime(Struct, frozen=True, order=True):
+    """An announced time in which no drone may run."""
+
+    starts_at: float
+    ends_at: float
+    reason: str = ""
+
+    def __str__(self) -> str:
+        why = f" ({self.reason})" if self.reason else ""
+        return f"downtime from {moment(self.starts_at)} to {moment(self.ends_at)}{why}"
 
 
 class Shape(Struct, frozen=True, kw_only=True):
@@ -15,7 +28,8 @@ class Shape(Struct, frozen=True, kw_only=True):
 
     site: str
     name: str
-    size: Resources
+    size: Resources  # of each node
+    nodes: Annotated[int, Meta(gt=0)] = 1
     walltime_s: int
     usable_s: int  # the longest job that a new drone takes: the walltime less its boot and its exit
     price: float = 0.0  # per core-hour
@@ -31,10 +45,25 @@ class Shape(Struct, frozen=True, kw_only=True):
     start_s: float = 0.0  # from a request to a drone that takes jobs, as things stand
     start_seen: bool = True  # else no drone has started at its site yet, and `start_s` is the least that it takes
     boot_s: float = 0.0  # the part of `start_s` which is paid for
+    downtime: Downtime | None = None  # the present or the next one
+    cut_s: int = 0  # what that has taken off `walltime_s` and `usable_s`
 
     @property
     def key(self) -> str:
         return shape_key(self.site, self.name)
+
+    @property
+    def held_cores(self) -> int:
+        return self.size.cores * self.nodes
+
+    @property
+    def whole_size(self) -> Resources:
+        return NOTHING.plus(self.size, self.nodes)
+
+    @property
+    def free_by_node(self) -> tuple[Resources, ...]:
+        """Of a new drone."""
+        return (self.size,) * self.nodes if self.nodes > 1 else ()
 
 
 @cache
@@ -86,5 +115,5 @@ class Site(Struct, frozen=True, kw_only=True):
     def most_cores(self) -> float:
         """By its limits."""
         cores, drones = self.limits.cores, self.limits.drones
-        by_drones = math.inf if drones is None else drones * max(shape.size.cores for shape in self.shapes)
+        by_drones = math.inf if drones is None else drones * max(shape.held_cores for shape in self.shapes)
         return min(by_drones, math.inf if cores is None else cores)

@@ -34,11 +34,12 @@ class Interest(Struct, frozen=True, kw_only=True):
 
 class DroneSlot(Struct, frozen=True, kw_only=True):
     kind: str
-    size: Resources
+    size: Resources  # of one node
     ends_at: float | None
     heard_at: float | None  # by the collector's clock
     worked: bool
     facts: dict[str, Any]
+    nodes: dict[str, Resources] = field(default_factory=dict)  # the size of each that is there, if it has several
 
 
 class Leeway(Struct, frozen=True, kw_only=True, gc=False):
@@ -93,6 +94,8 @@ class PoolView(Struct, frozen=True, kw_only=True):
     cut_short: tuple[JobRun, ...] = ()  # the last runs of jobs that wait again, each given once
     slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
     used: dict[str, Resources] = field(default_factory=dict)  # by drone
+    used_on: dict[str, Resources] = field(default_factory=dict)  # by a key of `DroneSlot.nodes`
+    dead_nodes: tuple[str, ...] = ()  # likewise: still in the collector, but long silent beside the others
     foreign: tuple[ForeignSlot, ...] = ()
     workflows: dict[str, WorkflowView] = field(default_factory=dict)  # by `JobClass.workflow`
     silent_schedds: dict[str, str] = field(default_factory=dict)
@@ -137,7 +140,7 @@ class Steer(Struct, tag=True):
 
     routes: tuple[Route, ...]
     drains: tuple[str, ...]
-    dead: tuple[str, ...]  # drones whose ads are to be withdrawn
+    dead: tuple[str, ...]  # drones, or nodes as DRONE@NODE, whose ads are to be withdrawn
     orders: tuple[Order, ...] = ()
     cycle_s: float = 30  # within which the next one comes, while the daemon lives
     screening: Screening = Screening.NONE
@@ -158,6 +161,13 @@ class CheckRights(Struct, tag=True):
     as_drone: bool
 
 
+class Visit(Struct, tag=True):
+    """Answered with the number of one drone's startds."""
+
+    drone: str
+    drain: bool
+
+
 class ListSchedds(Struct, tag=True):
     pass
 
@@ -174,4 +184,4 @@ class History(Struct, frozen=True):
     cursor: str  # empty while the history is
 
 
-Request = Observe | Steer | Inspect | CheckRights | ListSchedds | ReadHistory
+Request = Observe | Steer | Inspect | CheckRights | Visit | ListSchedds | ReadHistory

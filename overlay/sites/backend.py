@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from overlay.config.design import Design
 from overlay.config.reader import Keys
 from overlay.config.schema import SiteConfig
 from overlay.model.lifecycle import Listed
+from overlay.model.site import Downtime
 
 
 class SiteError(Exception):
@@ -18,6 +19,14 @@ class SiteError(Exception):
 
 class Refused(SiteError):
     """Nothing was started."""
+
+
+class Full(Refused):
+    """A quota or the site's capacity is used up. Nothing is broken, and waiting will cure it."""
+
+
+class NotInstalled(Refused):
+    """The back end needs a package that is missing."""
 
 
 class Unsure(SiteError):
@@ -48,7 +57,7 @@ class Backend(Protocol):
         """What is wrong with the site's configuration, by key under the site. Touches only local files."""
 
     async def launch(self, drone: DroneSpec) -> str:
-        """Return the site's id for it. Raise `Refused` if nothing started, `Unsure` if something may have."""
+        """Return the site's id for it. Raise `Refused` or `Full` if nothing started, `Unsure` if that is unknown."""
 
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
         """Report all of this instance's drones at this site, by name, in one call."""
@@ -70,6 +79,22 @@ class Accounting(Protocol):
 
     async def measure_energy(self, remote_ids: Mapping[str, str]) -> Mapping[str, float]:
         """Return the joules that these ended drones drew, by name as given. Leave out those without a figure."""
+
+
+@runtime_checkable
+class Machines(Protocol):
+    """A back end whose drones have machines of their own, which are cancelled if the pool does not show them."""
+
+    # A pod may be pending for as long as its cluster is full, and leaves no trace when it is evicted.
+    machine: Literal["vm", "pod"]
+
+
+@runtime_checkable
+class Calendar(Protocol):
+    """Likewise optional."""
+
+    async def downtimes(self) -> Mapping[str, Sequence[Downtime]]:
+        """Return, by shape name, the times at which the site has said that it will run no such drone."""
 
 
 LOG_TAIL_BYTES = 4000

@@ -1,35 +1,26 @@
 """Slurm through its commands, over SSH or on this machine."""
 
-import math
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from overlay.config.design import Design
 from overlay.config.reader import Keys
-from overlay.model.drone import Outcome, shape_in_name
+from overlay.model.drone import shape_in_name
 from overlay.model.lifecycle import Listed, Phase
+from overlay.model.site import Downtime
 from overlay.model.wording import span
-from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Place, Refused, SiteError, Unsure
+from overlay.sites.backend import LOG_TAIL_BYTES, DroneSpec, Full, Place, Refused, SiteError, Unsure
 from overlay.sites.energy import SACCT_FORMAT, accounted
-from overlay.sites.shell import LocalShell, Reply, Shell
-from overlay.sites.ssh import SshShell, ssh_problems
+from overlay.sites.nodes import SRUN, on_each_node
+from overlay.sites.own_log import with_own_log
+from overlay.sites.shell import Reply, Shell
+from overlay.sites.slurm_reservations import NODE_FORMAT, downtimes, reservations
+from overlay.sites.slurm_terms import QUOTA, hosts, listed, seconds, time_options
+from overlay.sites.ssh import is_bare, open_shell, ssh_problems
 
-PHASES = {
-    **dict.fromkeys(
-        ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"), Phase.PENDING
-    ),
-    **dict.fromkeys(("RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"), Phase.RUNNING),
-    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.LEAVING),
-}
-OUTCOMES = {
-    "COMPLETED": Outcome.DONE,
-    "TIMEOUT": Outcome.WALLTIME,
-    "PREEMPTED": Outcome.PREEMPTED,
-    **dict.fromkeys(("CANCELLED", "DEADLINE"), Outcome.CANCELLED),
-    **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"), Outcome.FAILED),
-}
 # Options that would break a drone's name, size, walltime or log.
 OURS = (
     "job-name",
@@ -50,13 +41,10 @@ FILTERS = [
     *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "STATES", "USERS", "FORMAT2")),
     *(f"SCANCEL_{name}" for name in ("ACCOUNT", "BATCH", "FULL", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE")),
     "SBATCH_WAIT",
-    "SINFO_PARTITION",
 ]
 ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
 REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
 DOUBT = re.compile(r"timed out|send/recv|[Zz]ero bytes|Unexpected message|[Cc]onnection (reset|failure)")
-# Not PartitionConfig or PartitionNodeLimit, which Slurm also gives while nodes are only down or drained.
-HOPELESS = re.compile(r"PartitionTimeLimit|BadConstraints|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+")
 IN_WORK_DIR = 'cd && umask 077 && mkdir -p -- "$0" && cd -- "$0" && '
 PRINT_LOGS = f"""for name; do
     printf '\\n\\036%s\\n' "$name"; tail -c {LOG_TAIL_BYTES} "$name.log" 2>/dev/null; rm -f "$name.log";
@@ -64,11 +52,15 @@ done""".replace("\n", " ")  # a login shell such as tcsh takes no line break in 
 
 
 class Slurm:
+    spans_nodes = True
+
     def __init__(self, place: Place) -> None:
         self._place = place
         config = self._config = place.config
-        self._shell: Shell = SshShell(config.ssh, config.timeout_s) if config.ssh else LocalShell(config.timeout_s)
+        self._shell: Shell = open_shell(place)
+        self._bare = is_bare(config)
         self._work_dir = (config.work_dir or ".overlay").removeprefix("~/")
+        self._srun = f"{shlex.quote(config.command_dir)}/{SRUN}" if config.command_dir else SRUN
 
     def problems(self) -> Iterable[tuple[Keys, str]]:
         if self._config.ssh:
@@ -81,10 +73,12 @@ class Slurm:
                 yield (*keys, option), "overlay sets this itself. Remove it, and use the shape's own keys"
 
     async def launch(self, drone: DroneSpec) -> str:
-        reply = await self._sbatch(drone.name, drone.design, drone.script)
+        reply = await self._sbatch(drone.name, drone.design, on_each_node(drone, self._srun))
         ids = re.findall(r"^[0-9]+(?:;[\w.-]+)?(?=\s*$)", reply.stdout, re.MULTILINE | re.ASCII)
         if reply.status == 0 and len(ids) == 1:
             return str(ids[0])
+        if reply.status and QUOTA.search(reply.stderr) and not DOUBT.search(reply.stderr):
+            raise Full(reply.complaint)
         refused = reply.status in (126, 127) or (REFUSAL.search(reply.stderr) and not DOUBT.search(reply.stderr))
         if reply.status and refused:
             raise Refused(reply.complaint)
@@ -92,12 +86,15 @@ class Slurm:
 
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
         # Asking by user instead of by id means that a purged job is no error, and that an error is an outage.
-        ask = ["--me", "--all", "--noheader", "--states=all", "--format=drone|%A|%T|%M|%C|%j|%r"]
+        header = [] if self._bare else ["--noheader"]
+        ask = ["--me", "--all", *header, "--states=all", "--format=drone|%A|%T|%M|%C|%j|%r"]
         drones: dict[str, Listed] = {}
         for cluster in sorted({*self._clusters(), *_by_cluster(known_ids)}):
             reply = await self._run("squeue", *_on(cluster), *ask)
             if reply.status or (re.search(r"(squeue|slurm_load_jobs):? error", reply.stderr) and not reply.stdout):
                 raise SiteError(f"squeue: {reply.complaint}")
+            if self._bare and "drone|JOBID|" not in reply.stdout:  # with no marks, only this shows that squeue has run
+                raise SiteError(f"squeue gave no listing: {reply.complaint}")
             for name, row in _rows(reply.stdout, cluster):
                 ours = shape_in_name(name, self._place.instance, self._place.site)
                 if ours and (name not in drones or row.phase is not Phase.ENDED):
@@ -114,6 +111,8 @@ class Slurm:
                 raise SiteError(f"scancel: {reply.complaint}")
 
     async def collect_logs(self, names: Sequence[str]) -> Mapping[str, str]:
+        if self._bare:
+            return {}
         reply = await self._shell.run(["sh", "-c", IN_WORK_DIR + PRINT_LOGS, self._work_dir, *names])
         parts = (part.partition("\n") for part in reply.stdout.split("\n\036")[1:])
         return {name: text for name, _, text in parts}
@@ -129,8 +128,27 @@ class Slurm:
             names = {number: owners[_remote_id(number, cluster)] for number in numbers}
             if jobs := list(accounted(reply.stdout, names)):
                 cpus = await self._cpus(cluster, {job.node for job in jobs})
-                joules |= {j.name: j.node_joules * min(1, j.cpus / cpus[j.node]) for j in jobs if j.node in cpus}
+                for job in jobs:
+                    if (nodes := hosts(job.node)) and nodes <= cpus.keys():
+                        joules[job.name] = job.node_joules * min(1, job.cpus / sum(cpus[node] for node in nodes))
         return joules
+
+    async def downtimes(self) -> Mapping[str, Sequence[Downtime]]:
+        if self._bare:  # scontrol would give times in the site's zone, without naming it
+            return {}
+        found = {}
+        for cluster in sorted(self._clusters()):
+            ask = [*self._command("scontrol"), *_on(cluster), "--oneliner", "show", "reservation"]
+            reply = await self._shell.run(["env", "SLURM_TIME_FORMAT=%s", *ask])
+            if reply.status == 0 and (known := list(reservations(reply.stdout))):
+                reply = await self._run("sinfo", *_on(cluster), "--all", "--noheader", f"--format={NODE_FORMAT}")
+                for name, shape in self._config.shapes.items():
+                    options = self._config.options | shape.options
+                    if options.get("clusters", options.get("cluster", "")) == cluster:
+                        found[name] = downtimes(known, reply.stdout, options, shape.nodes)
+            if reply.status:
+                raise SiteError(reply.complaint)
+        return found
 
     async def rehearse(self, design: Design) -> None:
         reply = await self._sbatch("overlay-check", design, "#!/bin/sh\n", "--test-only")
@@ -142,7 +160,7 @@ class Slurm:
             cluster = design.options.get("clusters", design.options.get("cluster", ""))
             limits = await self._run("sinfo", *_on(cluster), "-h", f"--partition={partition[1]}", "--format=limit|%l")
             limit = re.search(r"limit\|(\S+)", limits.stdout)
-            if limit and (most_s := _seconds(limit[1])) and design.shape.walltime_s > most_s:
+            if limit and (most_s := seconds(limit[1])) and design.shape.walltime_s > most_s:
                 raise Refused(f"partition {partition[1]} allows {span(most_s)} at most. Shorten the shape's walltime")
 
     async def close(self) -> None:
@@ -157,28 +175,40 @@ class Slurm:
 
     async def _sbatch(self, name: str, design: Design, script: str, *extra: str) -> Reply:
         size = design.shape.size
-        options = {"nodes": "1", "ntasks": "1", "cpus-per-task": str(size.cores)}
+        nodes = str(design.shape.nodes)
+        options = {"nodes": nodes, "ntasks": nodes, "cpus-per-task": str(size.cores)}
         given = design.options.keys()
         if not given & {"mem-per-cpu", "mem-per-gpu"}:
             options["mem"] = f"{size.memory_mb}M"
         if size.gpus and not given & {"gpus", "gpus-per-node"}:
             options["gres"] = f"gpu:{size.gpus}"
+        if design.shape.nodes > 1:
+            options["no-kill"] = "true"  # a node that fails takes only its own jobs with it
         if "requeue" not in given:
             options["no-requeue"] = "true"
-        options |= design.options | _time_options(design)
-        options |= {"job-name": name, "output": f"{name}.log"}
+        options |= design.options | time_options(design)
+        options |= {"job-name": name, "output": "/dev/null" if self._bare else f"{name}.log"}
         flags = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in options.items() if v != "false"]
+        words = [*self._command("sbatch"), "--parsable", *flags, *extra]
+        if self._bare:
+            return await self._shell.run(words, with_own_log(self._place, name, script))
         # The log's folder is made private, but the drone and its jobs get the account's own umask.
         enter = f'mask=$(umask) && {IN_WORK_DIR}umask "$mask" && exec "$@" || exit 126'
-        words = ["sh", "-c", enter, self._work_dir, *self._command("sbatch"), "--parsable", *flags, *extra]
-        return await self._shell.run(words, script)
+        return await self._shell.run(["sh", "-c", enter, self._work_dir, *words], script)
 
     async def _run(self, command: str, *arguments: str) -> Reply:
-        return await self._shell.run([*self._command(command), *arguments])
+        words = [*self._command(command), *arguments]
+        if not (self._bare and "|" in words[-1]):
+            return await self._shell.run(words)
+        # The format comes last. A wrapper may refuse its | or lose the quotes around it, and an @ needs none.
+        reply = await self._shell.run([*words[:-1], words[-1].replace("|", "@")])
+        return replace(reply, stdout=reply.stdout.replace("@", "|"))
 
     def _command(self, name: str) -> list[str]:
         folder = self._config.command_dir
-        return ["env", *(f"-u{variable}" for variable in FILTERS), f"{folder}/{name}" if folder else name]
+        filters = [*FILTERS, "SINFO_PARTITION"] if name == "sinfo" else FILTERS
+        clean = [] if self._bare else ["env", *(f"-u{variable}" for variable in filters)]
+        return [*clean, f"{folder}/{name}" if folder else name]
 
     def _has_choice(self, shape_name: str) -> bool:
         """Of several partitions, one may take a drone while Slurm gives the reason of another."""
@@ -189,17 +219,6 @@ class Slurm:
         """Where a submission whose reply was lost may have gone; "" is the login node's own cluster."""
         options = [self._config.options | shape.options for shape in self._config.shapes.values()]
         return {name for given in options for name in given.get("clusters", given.get("cluster", "")).split(",")}
-
-
-def _time_options(design: Design) -> dict[str, str]:
-    """Of the drone's least walltime and the site's own `time-min`, the longer holds."""
-    minutes = math.ceil(design.shape.walltime_s / 60)
-    key = next((key for key in design.options if "time-min".startswith(key)), "time-min")
-    if (given_s := _seconds(design.options.get(key, "0"))) is None:
-        return {"time": str(minutes)}  # it is "false", or for sbatch to judge
-    least = math.ceil(max(given_s, design.shape.least_walltime_s or 0) / 60)
-    # Slurm refuses a minimum above the limit, which a drone from the short end of a range would have.
-    return {"time": str(minutes), key: str(least) if 0 < least < minutes else "false"}
 
 
 def _remote_id(number: str, cluster: str) -> str:
@@ -222,19 +241,4 @@ def _rows(listing: str, cluster: str) -> Iterator[tuple[str, Listed]]:
     # A search, because a profile's last words may lack their line break.
     for match in filter(None, map(ROW.search, listing.splitlines())):
         number, state, elapsed, cores, name, reason = match.groups()
-        outcome = OUTCOMES.get(state)
-        detail = state if reason.strip() == "None" else f"{state} ({reason.strip()[:200]})"
-        phase = Phase.ENDED if outcome else PHASES.get(state, Phase.UNKNOWN)
-        remote_id = _remote_id(number, cluster)
-        hopeless = phase is Phase.PENDING and bool(HOPELESS.fullmatch(reason.strip()))
-        suspended = state in ("SUSPENDED", "STOPPED")
-        yield name, Listed(remote_id, phase, _seconds(elapsed), int(cores), outcome, detail, hopeless, suspended)
-
-
-def _seconds(time: str) -> int | None:
-    """Slurm's M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
-    if not re.fullmatch(r"([0-9]{1,9}-)?[0-9]{1,9}(:[0-9]{1,9}){0,2}", time):
-        return None
-    parts = re.split("[-:]", time)
-    sizes = (86400, 3600, 60, 1) if "-" in time else (3600, 60, 1) if len(parts) == 3 else (60, 1)
-    return sum(int(part) * size for part, size in zip(parts, sizes, strict=False))
+        yield name, listed(_remote_id(number, cluster), state, reason, seconds(elapsed), int(cores))

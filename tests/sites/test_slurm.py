@@ -64,6 +64,13 @@ async def test_cancelling_a_pending_drone_spares_one_that_has_started(overlay, s
     assert (rows[NAME(0)].phase, rows[NAME(1)].outcome) == (Phase.RUNNING, Outcome.CANCELLED)
 
 
+async def test_a_lost_reply_after_a_full_queue_is_no_refusal(overlay, slurm):
+    said = "sbatch: error: job queue is full\\nsbatch: error: Socket timed out on send/recv operation"
+    overlay.shim("sbatch", f'real "$@" >/dev/null; printf "{said}" >&2; exit 1')
+    with pytest.raises(Unsure):
+        await slurm().start()
+
+
 async def test_the_walltime_is_a_normal_end(overlay, slurm):
     job = await (backend := slurm()).start()
     wait_until_slurm_says(overlay, job, "RUNNING")
@@ -104,6 +111,9 @@ async def test_energy_is_the_drones_share_of_its_node_from_one_call_to_each_clus
     overlay.shim("sinfo", """if [ "$1" = --clusters=far ]; then echo 'node|node1|8'; else real "$@"; fi""")
     assert await backend.measure_energy(ids) == {NAME(0): 400, NAME(1): 500, NAME(3): 400}
     assert re.findall("--jobs=(.*)", calls.read_text()) == ["1,2,3", "1"]
+    overlay.shim("sacct", f"echo '1|{NAME(0)}|COMPLETED|8|node[1-2]|6400'")
+    overlay.shim("sinfo", "echo 'node|node1|16'; echo 'node|node2|48'")
+    assert await backend.measure_energy({NAME(0): "1"}) == {NAME(0): 800}
 
 
 async def test_a_purged_job_is_told_from_an_outage(overlay, slurm):
