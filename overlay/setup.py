@@ -19,7 +19,6 @@ from overlay.model.snapshot import PolicySettings
 from overlay.policy.decide import POLICIES, open_policy
 from overlay.sites.backend import NotInstalled, Place
 from overlay.sites.registry import backends, open_backend
-from overlay.sites.staging import can_stage, check_tarball
 
 USUAL_WAIT_PRICE = 0.02
 
@@ -129,6 +128,8 @@ def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:
 
 
 def _drone_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:
+    from overlay.sites.staging import can_stage, check_tarball  # needs asyncssh, which the twin can do without
+
     drones: dict[Keys, DroneConfig] = {(): setup.config.drone}
     for name, site in setup.config.sites.items():
         drones["sites", name] = site.drone

@@ -17,6 +17,8 @@ from overlay.policy.market import QUEUE_DOUBT, SHORTEST_SHARE, Market
 PART_CORES, MOST_PARTS = 16, 16
 # Room that is there is taken early only if that costs at most this many times as much in power and carbon as waiting.
 ROOM_POWER_RATIO = 1.5
+# Carbon counts this many times in the choice. Else the time would as often go to saving money at a dirty site.
+CARBON_WEIGHT = 3
 # While a site's queue or a job's run time is unknown, half of the allowance beyond the first hour is kept in hand.
 BLIND_FROM_S, MOST_BLIND_S = 3600, 6 * 3600
 
@@ -47,11 +49,13 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     if due_at <= now:
         return Booking(due_at=now, aim_at=aim_at, since=job.waiting_since)
     options = _options(ledger, job, quotes, now, aim_at)
+    dislike = (CARBON_WEIGHT - 1) * market.settings.carbon_price / 1000 / cores
+    scruples = np.array([dislike * ledger.grams(option.quote) for option in options])
     parts: list[tuple[int, int, _Option, float]] = []  # slot, jobs, where, and at what cost
     left, size = job.count, max(PART_CORES // cores, math.ceil(job.count / MOST_PARTS))
     while left > 0:
         costs = np.array([_crowded(ledger, option) for option in options])
-        n, slot = divmod(int(costs.argmin()), costs.shape[1])
+        n, slot = divmod(int((costs + scruples).argmin()), costs.shape[1])
         parts.append((slot, count := min(left, size), options[n], float(costs[n, slot])))
         ledger.book(options[n].quote, slot, count * cores)
         left -= count

@@ -38,13 +38,10 @@ class Ledger:
         self._windows: dict[int, Row] = {}
         self._crowding: dict[str, Row] = {}
         settings = snapshot.policy
+        self._grams = {site.name: site.pue * self._row(site.carbon_ahead, site.carbon) for site in snapshot.sites}
         self._kwh = {
-            site.name: site.pue
-            * (
-                settings.energy_price
-                + self._row(site.electricity_ahead, site.electricity)
-                + max(settings.carbon_price, LEAST_CARBON_PRICE) / 1000 * self._row(site.carbon_ahead, site.carbon)
-            )
+            site.name: site.pue * (settings.energy_price + self._row(site.electricity_ahead, site.electricity))
+            + max(settings.carbon_price, LEAST_CARBON_PRICE) / 1000 * self._grams[site.name]
             for site in snapshot.sites
         }
         self._cores = {site.name: self._capacity(site) for site in snapshot.sites}
@@ -56,6 +53,10 @@ class Ledger:
         joules = quote.joules / cores or USUAL_WATTS * quote.mean_s
         costs = self._window(quote) @ self._kwh[quote.shape.site] * (joules / JOULES_PER_KWH)
         return np.asarray(costs + np.abs(costs) * self._doubt)
+
+    def grams(self, quote: Quote) -> Row:
+        """Of CO2e, for a job that is released at each slot's start."""
+        return self._window(quote) @ self._grams[quote.shape.site] * (quote.joules / JOULES_PER_KWH)
 
     def extra_power_cost(self, quote: Quote, cores: int) -> float:
         """Of one core of a job that starts now, in a drone that would otherwise idle."""

@@ -94,6 +94,11 @@ def test_site_and_start_are_chosen_together():
     assert launched(decide(priced([patient()], [*sites, grid(40, name="hydro")]))) == ["hydro/node"]
 
 
+def test_no_job_waits_to_save_money_at_a_far_dirtier_site():
+    sites = [grid(900, 900, 500, name="coal", price=0.001), grid(100, name="hydro", price=0.035)]
+    assert launched(decide(priced([patient()], sites))) == ["hydro/node"]
+
+
 def test_a_long_job_goes_by_its_whole_run():
     carbon = (500, 10, 900, 900, 900, 200, 200, 200, 200, 900)
     short, long = (patient(id=name, runtime_s=6 * HOUR, estimate=about(s)) for name, s in (("s", 1800), ("l", 14000)))
