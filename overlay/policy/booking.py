@@ -50,12 +50,14 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
         return Booking(due_at=now, aim_at=aim_at, since=job.waiting_since)
     options = _options(ledger, job, quotes, now, aim_at)
     dislike = (CARBON_WEIGHT - 1) * market.settings.carbon_price / 1000 / cores
-    scruples = np.array([dislike * ledger.grams(option.quote) for option in options])
+    scruples = [dislike * ledger.grams(option.quote) for option in options]
     parts: list[tuple[int, int, _Option, float]] = []  # slot, jobs, where, and at what cost
     left, size = job.count, max(PART_CORES // cores, math.ceil(job.count / MOST_PARTS))
     while left > 0:
         costs = np.array([_crowded(ledger, option) for option in options])
-        n, slot = divmod(int((costs + scruples).argmin()), costs.shape[1])
+        # A clean hour that is full must lose as surely as a cheap one.
+        felt = [row + row.max() * ledger.crowding(option.quote) for row, option in zip(scruples, options, strict=True)]
+        n, slot = divmod(int((costs + felt).argmin()), costs.shape[1])
         parts.append((slot, count := min(left, size), options[n], float(costs[n, slot])))
         ledger.book(options[n].quote, slot, count * cores)
         left -= count
