@@ -18,7 +18,7 @@ PART_CORES, MOST_PARTS = 16, 16
 # Room that is there is taken early only if that costs at most this many times as much in power and carbon as waiting.
 ROOM_POWER_RATIO = 1.5
 # Carbon counts this many times in the choice. Else the time would as often go to saving money at a dirty site.
-CARBON_WEIGHT = 3
+CARBON_WEIGHT = 2
 # While a site's queue or a job's run time is unknown, half of the allowance beyond the first hour is kept in hand.
 BLIND_FROM_S, MOST_BLIND_S = 3600, 6 * 3600
 

@@ -20,7 +20,7 @@ def workflow(monkeypatch):
         node = f'ClusterId = 2; JobStatus = 1; DAGManJobId = 1; DAGNodeName = "a"; RequestCpus = 1; {both}'
         procs = [f"[{node}; ProcId = {n}; {own}]" for n, own in enumerate(of_procs)]
         schedd = SimpleNamespace(query=lambda asked, _: [*map(ClassAd, procs)] if "JobStatus" in asked else [dagman])
-        slots = SimpleNamespace(asked_of_jobs=set, kinds={}, drones={}, busy={}, foreign=[])
+        slots = SimpleNamespace(asked_of_jobs=set, kinds={}, drones={}, busy={}, foreign=[], dead_nodes=[])
         monkeypatch.setattr(Queue, "schedd", schedd)
         monkeypatch.setattr(watcher, "Slots", lambda *_: slots)
         monkeypatch.setattr(watcher.Watcher, "collector", SimpleNamespace(locateAll=lambda _: [ClassAd({"Name": "s"})]))

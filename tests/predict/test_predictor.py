@@ -102,7 +102,8 @@ def test_every_curve_is_sound_however_absurd_the_job():
             assert all(a < b for a, b in pairwise(found.times_s))
             assert all(a >= b for a, b in pairwise(found.chances))
             assert 0 < found.expected_s <= found.bound_s < math.inf
-            if job.declared_s and job.declared_s < found.expected_s <= OUTRUNS * job.declared_s:
+            next_knot_s = min(time_s for time_s in found.times_s if time_s >= found.expected_s)
+            if job.declared_s and found.expected_s <= OUTRUNS * job.declared_s and next_knot_s > job.declared_s:
                 assert found.beyond(found.expected_s)[0] < 0.5, "the curve ends just after a time that is nearly kept"
             else:
                 assert found.beyond(found.expected_s)[0] == pytest.approx(0.5)
