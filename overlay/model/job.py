@@ -36,6 +36,10 @@ class JobClass(Struct, frozen=True, kw_only=True):
     workflow: str = ""
     standing: Standing | None = None  # in that workflow, of the node with the longest way to go
 
+    @property
+    def allows_delay(self) -> bool:
+        return self.start_by is not None or self.deadline is not None
+
 
 class RunningJob(Struct, frozen=True, gc=False):
     cores: int

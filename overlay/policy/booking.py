@@ -54,9 +54,10 @@ def _book(market: Market, ledger: Ledger, job: JobClass) -> Booking:
     parts: list[tuple[int, int, _Option, float]] = []  # slot, jobs, where, and at what cost
     left, size = job.count, max(PART_CORES // cores, math.ceil(job.count / MOST_PARTS))
     while left > 0:
-        costs = np.array([_crowded(ledger, option) for option in options])
+        crowding = [ledger.crowding(option.quote) for option in options]
+        costs = np.array([_crowded(option, crowd) for option, crowd in zip(options, crowding, strict=True)])
         # A clean hour that is full must lose as surely as a cheap one.
-        felt = [row + row.max() * ledger.crowding(option.quote) for row, option in zip(scruples, options, strict=True)]
+        felt = [row + row.max() * crowd for row, crowd in zip(scruples, crowding, strict=True)]
         n, slot = divmod(int((costs + felt).argmin()), costs.shape[1])
         parts.append((slot, count := min(left, size), options[n], float(costs[n, slot])))
         ledger.book(options[n].quote, slot, count * cores)
@@ -108,10 +109,10 @@ def _options(ledger: Ledger, job: JobClass, quotes: Sequence[Quote], now: float,
     return options
 
 
-def _crowded(ledger: Ledger, option: _Option) -> Row:
+def _crowded(option: _Option, crowding: Row) -> Row:
     """Where power is paid for being used, a full site must still lose."""
     money = option.quote.shape.price * option.quote.mean_s / 3600
-    return option.costs + (money + float(np.abs(option.power).max())) * ledger.crowding(option.quote)
+    return option.costs + (money + float(np.abs(option.power).max())) * crowding
 
 
 def _why(option: _Option, slot: int) -> str:

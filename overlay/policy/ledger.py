@@ -50,8 +50,7 @@ class Ledger:
 
     def power_costs(self, quote: Quote, cores: int) -> Row:
         """Of one core of a job that is released at each slot's start."""
-        joules = quote.joules / cores or USUAL_WATTS * quote.mean_s
-        costs = self._window(quote) @ self._kwh[quote.shape.site] * (joules / JOULES_PER_KWH)
+        costs = self._window(quote) @ self._kwh[quote.shape.site] * (_core_joules(quote, cores) / JOULES_PER_KWH)
         return np.asarray(costs + np.abs(costs) * self._doubt)
 
     def grams(self, quote: Quote) -> Row:
@@ -60,7 +59,7 @@ class Ledger:
 
     def extra_power_cost(self, quote: Quote, cores: int) -> float:
         """Of one core of a job that starts now, in a drone that would otherwise idle."""
-        joules = (quote.joules / cores or USUAL_WATTS * quote.mean_s) - quote.shape.idle_watts * quote.mean_s
+        joules = _core_joules(quote, cores) - quote.shape.idle_watts * quote.mean_s
         return float(self._shares(quote.mean_s)[0] @ self._kwh[quote.shape.site]) * joules / JOULES_PER_KWH
 
     def crowding(self, quote: Quote) -> Row:
@@ -119,6 +118,10 @@ class Ledger:
             taken = np.clip(BUSY * self._cores[site.name] - self._taken[site.name], 0, coming)
             self._taken[site.name] += taken
             coming -= taken
+
+
+def _core_joules(quote: Quote, cores: int) -> float:
+    return quote.joules / cores or USUAL_WATTS * quote.mean_s
 
 
 def _slots(snapshot: Snapshot) -> Row:

@@ -27,7 +27,7 @@ MOST_BOOKED, UNBOOKED_STEP_S = 2000, 4 * 3600
 def timetable(snapshot: Snapshot) -> Timetable | None:
     """None until a job has allowed a delay."""
     now, last = snapshot.now, snapshot.timetable
-    jobs = [job for job in snapshot.jobs if job.start_by is not None or job.deadline is not None]
+    jobs = [job for job in snapshot.jobs if job.allows_delay]
     if last is None:
         return _remade(snapshot, jobs, None) if jobs else None
     next_at = last.made_at + min(LASTS_S, CLASS_LASTS_S * len(jobs))

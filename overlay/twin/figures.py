@@ -72,13 +72,13 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
         sum(getattr(s, name) for s in sites.values()) for name in ("money", "carbon_kg", "useful_core_hours")
     )
     carbon_cost = carbon_kg * (prices.carbon if carbon_price is None else carbon_price)
-    allowed = allowed_s(run, max_delay_s)[done]
-    wait_cost = run.world.setup.billed_wait_price * float(cores @ np.maximum(waited - allowed, 0)) / 3600
+    by_job = allowed_s(run, max_delay_s)
+    wait_cost = run.world.setup.billed_wait_price * float(cores @ np.maximum(waited - by_job[done], 0)) / 3600
     took, critical, lasts = _workflows(run)
     alone = np.array([not jobs[index].workflow for index in done.tolist()], dtype=bool)
     delays = np.concatenate([waited[alone], np.maximum(took - critical, 0)])
     fairness = _jain(delays, [jobs[index].owner for index in (*done[alone].tolist(), *lasts)])
-    allowed = np.concatenate([allowed[alone], allowed_s(run, max_delay_s)[lasts]])
+    allowed = np.concatenate([by_job[done[alone]], by_job[lasts]])
     late = (delays > allowed)[allowed > 0]
     used = len({attempt.drone for attempt in run.attempts})
     waited = waited if len(waited) else np.zeros(1)

@@ -41,8 +41,7 @@ def carbon_bounds(snapshot: Snapshot) -> Bounds:
 
 def may_wait(snapshot: Snapshot) -> list[JobClass]:
     """Under any policy, a job is put off only if its owner has allowed it."""
-    allowing = [job for job in snapshot.jobs if job.start_by is not None or job.deadline is not None]
-    return [job for job in allowing if job.routable and not job.stale]
+    return [job for job in snapshot.jobs if job.allows_delay and job.routable and not job.stale]
 
 
 def let_go(snapshot: Snapshot, job: JobClass, count: int) -> Booking:

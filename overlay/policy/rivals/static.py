@@ -1,5 +1,6 @@
 """A fixed fleet: a share of the federation's cores, at the cheapest sites, whatever the queue holds."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import ClassVar
@@ -45,5 +46,4 @@ def _shape(site: Site) -> Shape:
 
 def _capacity(site: Site) -> int:
     """A site without limits has no size to take a share of."""
-    by_drones = None if site.limits.drones is None else site.limits.drones * max(s.held_cores for s in site.shapes)
-    return min((most for most in (site.limits.cores, by_drones) if most is not None), default=0)
+    return 0 if math.isinf(site.most_cores) else int(site.most_cores)
