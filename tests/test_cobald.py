@@ -106,3 +106,8 @@ def test_a_lower_demand_lets_the_cheapest_drones_go():
     plan, readings = follow(a_snapshot(drones=[busy, idle, pending]), {"hpc": 3})
     assert retired(plan) == {idle.name, pending.name} and not plan.launches
     assert (readings["hpc"].supply, readings["hpc"].utilisation) == (8, 3 / 8)
+
+
+def test_room_that_waiting_jobs_are_about_to_take_counts_as_used():
+    _, readings = follow(a_snapshot([jobs(3)], drones=[a_drone()]), {"hpc": 4})
+    assert (readings["hpc"].utilisation, readings["hpc"].allocation) == (3 / 4, 3 / 4)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from overlay.model.drone import Drone
 from overlay.model.plan import Plan
@@ -60,6 +61,9 @@ def _reading(packing: Packing, site: Site, drones: list[Drone], most: float) -> 
         # TARDIS reports an empty site as full, and so keeps a drone there to sense demand. We can see the queue.
         wanted = any(shape.site == site.name for job in packing.jobs for shape in packing.shapes_for(job))
         return Reading(0.0, float(wanted), float(wanted), most)
+    # A drone that has just joined is empty only until the negotiator next runs, and must not be let go for that.
+    free = {room.drone.name: room.free for room in packing.serving if room.drone and room.laid}
+    serving = [replace(d, used=d.size.plus(free[d.name], -1)) if d.name in free else d for d in serving]
     supply = float(sum(drone.held_cores for drone in serving))
     utilisation = sum(drone.held_cores * drone.used.cores / (drone.size.cores or 1) for drone in serving)
     allocation = sum(drone.held_cores * fullest_share(drone) for drone in serving)
