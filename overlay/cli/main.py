@@ -1,7 +1,5 @@
 """The `overlay` command. Each subcommand imports what it needs, so that `--help` stays quick."""
 
-import logging
-import os
 import re
 import sys
 import warnings
@@ -73,19 +71,21 @@ def check(path: Path, connect: bool, as_json: bool) -> None:
 @click.option(
     "--record", type=click.Path(path_type=Path), metavar="FILE", help="Append snapshots here, to replay later."
 )
-def run(path: Path, record: Path | None) -> None:
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"], False), default="text", help="json: one object on each line."
+)
+def run(path: Path, record: Path | None, log_format: str) -> None:
     """Run the daemon. SIGHUP reloads; SIGTERM stops it and leaves the drones running."""
     import asyncio
     import signal
 
     # Until the daemon listens for it, a reload must not be fatal. It is about to read the file anyway.
     signal.signal(signal.SIGHUP, lambda *_: None)
+    from overlay.daemon import logs
     from overlay.daemon.loop import serve
     from overlay.setup import load_setup
 
-    clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    logging.basicConfig(format=f"{clock}%(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("overlay").setLevel(logging.INFO)
+    logs.set_up(log_format)
     asyncio.run(serve(load_setup(path), record))
 
 

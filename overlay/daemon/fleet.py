@@ -138,7 +138,7 @@ class Fleet:
 
     def tell(self, name: str, text: str, now: float, level: int = logging.INFO) -> None:
         self._events.append(Event(name, now, text))
-        log.log(level, "%s %s", name, text)
+        log.log(level, "%s %s", name, text, extra={"drone": name})
 
     async def spent(self, site: str, budget: Budget, now: float) -> float:
         async with self._turn:

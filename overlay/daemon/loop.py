@@ -235,11 +235,11 @@ class Daemon:
     def _warn(self, topic: str, message: str | None, *, trace: bool = False) -> None:
         """Log a trouble when it begins or changes, and show it in `status` while it lasts."""
         if message and message != self._warnings.get(topic):
-            log.warning("%s", message, exc_info=trace)
+            log.warning("%s", message, exc_info=trace, extra={"topic": topic})
             self._warnings[topic] = message
         elif not message and topic in self._warnings:
             del self._warnings[topic]
-            log.info("the trouble with the %s is over", topic)
+            log.info("the trouble with the %s is over", topic, extra={"topic": topic})
         self._fleet.notes.warnings = list(self._warnings.values())
 
     async def _feed_watchdog(self, interval_s: float) -> None:
