@@ -30,6 +30,11 @@ class Setup(Struct, frozen=True):
     designs: dict[str, Design]
 
     @property
+    def state(self) -> Path:
+        """What `Store` opens."""
+        return self.state_file
+
+    @property
     def default_runtime_s(self) -> int:
         longest_s = max((design.shape.usable_s for design in self.designs.values()), default=0)
         return default_runtime(self.config.jobs.default_runtime_s, longest_s)

@@ -10,6 +10,7 @@ from classad2 import ClassAd, ExprTree, quote
 from msgspec.structs import replace
 
 from overlay.model.history import JobRun
+from overlay.model.wording import one_line
 from overlay.pool import ads
 from overlay.pool.messages import History, ReadHistory
 from overlay.pool.queue import RUNNING, UNIVERSES
@@ -22,11 +23,22 @@ LONGEST_RUN_S = 366 * 86400
 CLOCK_SKEW_S = 86400
 RAN = f"member(JobUniverse, {{{str(UNIVERSES)[1:-1]}}}) && JobCurrentStartDate > 0"
 PLACE = ("ClusterId", "ProcId", "JobCurrentStartDate")
+NAMES = ("DAGNodeName", "JobBatchName", "JobDescription")
 PROJECTION = (
     *SUBMISSION_PROJECTION,
     *(*PLACE, "GlobalJobId", "JobStatus", "LastJobStatus", "EnteredCurrentStatus", "CompletionDate", "ExitBySignal"),
     *("LastRemoteHost", "RemoteHost", "NumJobStarts", "NumShadowStarts", "JobLastStartDate", "LastJobLeaseRenewal"),
     *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "SuccessCheckpointExitCode"),
+    *(
+        *NAMES,
+        "ExitCode",
+        "ExitSignal",
+        "QDate",
+        "BytesRecvd",
+        "BytesSent",
+        "TransferInputStats",
+        "TransferOutputStats",
+    ),
 )
 
 
@@ -87,7 +99,8 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
     restarts = max(0, number("NumShadowStarts") - 1)
     # The last attempt of a job that saves its state is only the rest of it.
     resumed = restarts and ads.source(ad, "SuccessCheckpointExitCode")
-    drone = ads.drone_in(ads.text(ad, "LastRemoteHost") or ads.text(ad, "RemoteHost"), instance)
+    slot = ads.text(ad, "LastRemoteHost") or ads.text(ad, "RemoteHost")
+    drone, signalled = ads.drone_in(slot, instance), ads.value(ad, "ExitBySignal") is True
     cpu_s = number("RemoteUserCpu") + number("RemoteSysCpu")
     # A job that is killed takes its last minutes' use with it.
     counted = completed and ads.number(ad, "RemoteUserCpu") is not None and cpu_s >= 0
@@ -98,16 +111,37 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
         drone=drone or "",
         started_at=started_at,
         ended_at=started_at + max(1, ran_s),
-        finished=completed and not resumed and ads.value(ad, "ExitBySignal") is not True,
+        finished=completed and not resumed and not signalled,
         cpu_s=cpu_s if counted else None,
+        name=one_line(next(filter(None, (ads.text(ad, name) for name in NAMES)), "")[:100]) or None,
+        node=slot.rpartition("@")[2] or None,
+        exit_code=_whole(ad, "ExitCode") if completed and not signalled else None,
+        exit_signal=_whole(ad, "ExitSignal") if completed and signalled else None,
+        queued_at=None if restarts else number("QDate") or None,
+        bytes_in=_transferred(ad, "TransferInputStats", "BytesRecvd"),
+        bytes_out=_transferred(ad, "TransferOutputStats", "BytesSent"),
     )
     if restarts and 0 < (before_at := number("JobLastStartDate")) < started_at:
         # The ad has only the sum of the earlier attempts, and not where they ran.
         mean_s = (number("RemoteWallClockTime") - ran_s) / restarts
         if (before_s := min(mean_s, started_at - before_at, ran_s if last.finished else LONGEST_RUN_S)) >= 1:
-            cut = JobRun(job=last.job, submission=last.submission, started_at=before_at, finished=False)
+            cut = JobRun(job=last.job, submission=last.submission, started_at=before_at, finished=False, name=last.name)
             yield replace(cut, ended_at=before_at + before_s)
     yield last
+
+
+def _whole(ad: ClassAd, name: str) -> int | None:
+    return None if (found := ads.number(ad, name)) is None else int(found)
+
+
+def _transferred(ad: ClassAd, by_protocol: str, in_all: str) -> int | None:
+    """Only the figures by protocol have what plug-ins moved."""
+    with suppress(*ads.UNREADABLE):
+        if isinstance(stats := ad.get(by_protocol), ClassAd):
+            sizes = [ads.as_count(ads.value(stats, name)) for name in stats if name.endswith("SizeBytesTotal")]
+            if sizes:
+                return min(sum(sizes), ads.LARGEST)
+    return None if (found := _whole(ad, in_all)) is None else max(0, found)
 
 
 def _queued(schedd: htcondor2.Schedd, asked: ReadHistory) -> list[ClassAd]:

@@ -16,6 +16,7 @@ MOST_RUNS = 50_000
 # Counted back from the newest run, so that a pool which has been quiet keeps what it knew.
 OLDEST_S = 180 * 86400
 BATCH = 500
+_NAMES = [str(column.name) for column in runs.columns]
 
 
 class Runs:
@@ -85,21 +86,7 @@ class Runs:
     def _read(self, query: sa.Select[*tuple[Any, ...]]) -> list[JobRun]:
         with self._store.transaction() as connection:
             rows = connection.execute(query).all()
-        return [
-            JobRun(
-                job=job,
-                started_at=started_at,
-                submission=_submission(submission),
-                shape=shape,
-                drone=drone,
-                ended_at=ended_at,
-                finished=finished,
-                cpu_s=cpu_s,
-                joules=joules,
-                energy_source=source,
-            )
-            for job, started_at, submission, shape, drone, ended_at, finished, cpu_s, joules, source in rows
-        ]
+        return [run_in(row) for row in rows]
 
 
 def merged(known: Iterable[JobRun], found: Iterable[JobRun]) -> dict[tuple[str, float], JobRun]:
@@ -113,6 +100,12 @@ def merged(known: Iterable[JobRun], found: Iterable[JobRun]) -> dict[tuple[str, 
 
 def _batches(many: Sequence[JobRun]) -> Iterator[Sequence[JobRun]]:
     return (many[start : start + BATCH] for start in range(0, len(many), BATCH))
+
+
+def run_in(row: sa.Row[*tuple[Any, ...]]) -> JobRun:
+    values: dict[str, Any] = dict(zip(_NAMES, row, strict=True))
+    values["submission"] = _submission(values["submission"])
+    return JobRun(**values)
 
 
 def _row(run: JobRun) -> dict[str, Any]:

@@ -144,7 +144,7 @@ def put(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, 
 
 
 def _row(drone: Drone, log: str | None) -> dict[str, Any]:
-    values = msgspec.to_builtins(drone) | msgspec.to_builtins(drone.size) | {"log": log}
+    values = msgspec.to_builtins(drone) | msgspec.to_builtins(drone.size) | {"log": log, "audited": False}
     return {column.name: values[column.name] for column in drones.columns}
 
 
