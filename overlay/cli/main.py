@@ -82,8 +82,8 @@ def run(path: Path, record: Path | None, log_format: str) -> None:
     # Until the daemon listens for it, a reload must not be fatal. It is about to read the file anyway.
     signal.signal(signal.SIGHUP, lambda *_: None)
     from overlay.daemon import logs
-    from overlay.daemon.loop import serve
     from overlay.setup import load_setup
+    from overlay.web.server import serve
 
     logs.set_up(log_format)
     asyncio.run(serve(load_setup(path), record))

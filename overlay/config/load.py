@@ -11,6 +11,8 @@ from overlay.config.ranges import bounds, cores_by_name, expanded, range_problem
 from overlay.config.reader import Keys, Source, read
 from overlay.config.schema import BudgetConfig, Config, WrittenConfig, WrittenShape, WrittenSite
 from overlay.config.signals import signal_problems
+from overlay.config.state import POSTGRES, state_problems
+from overlay.config.web import web_problems
 from overlay.model.wording import span
 
 Problems = Iterator[tuple[Keys, str]]
@@ -37,21 +39,31 @@ def load(source: Source, *, must_exist: bool = True) -> Config:
     config = expanded(written)
     for keys, message in _problems(config, source):
         source.complain(keys, message)
+    for keys, message in web_problems(config.web, read_files=must_exist) if config.web else ():
+        source.complain(("web", *keys), message)
     source.raise_problems()
     return config
 
 
 def state_file(config: Config, source: Source) -> Path:
-    """Without `state`, a file named after the instance in the account's own state folder."""
-    if config.state is None:
+    """Without `state`, a file named after the instance in the account's own state folder.
+
+    On PostgreSQL there is no such file, but the files beside the state are named as if there were.
+    """
+    if config.postgres and (folder := config.postgres.dir):
+        return source.path.absolute().parent / Path(folder).expanduser() / f"{config.name}.db"
+    if config.state is None or POSTGRES.match(config.state):
         return Path.home() / ".local/state/overlay" / f"{config.name}.db"
     return source.path.absolute().parent / config.state.removeprefix(SQLITE)
 
 
 def _problems(config: Config, source: Source) -> Problems:
-    if config.state is not None and not re.fullmatch(rf"{SQLITE}(?!:memory:|~)[^?]*[^/?]", config.state):
-        yield ("state",), f"not an SQLite file. Write it like {SQLITE}/var/lib/overlay/state.db"
-    elif config.state and os.path.isdir(state_file(config, source)):  # noqa: PTH112 (Path.is_dir can raise)
+    yield from state_problems(config.state, config.postgres, config.accounting)
+    file = None if POSTGRES.match(config.state or "") else config.state
+    if file is not None and not re.fullmatch(rf"{SQLITE}(?!:memory:|~)[^?]*[^/?]", file):
+        cure = f"Write it like {SQLITE}/var/lib/overlay/state.db, or like postgresql://HOST/DATABASE"
+        yield ("state",), f"not an SQLite file or a PostgreSQL database. {cure}"
+    elif file and os.path.isdir(state_file(config, source)):  # noqa: PTH112 (Path.is_dir can raise)
         yield ("state",), "this is a folder. Add a file name, like state.db"
     yield from _case_twins(config.sites, ("sites",))
     yield from _case_twins(config.jobs.max_delays_s, ("jobs", "max_delay"))

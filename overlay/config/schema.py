@@ -8,9 +8,11 @@ from msgspec import field
 from overlay.config import units
 from overlay.config.batch import PbsConfig, RestConfig
 from overlay.config.clouds import Ec2Config, KubernetesConfig, OpenStackConfig
+from overlay.config.data import DataConfig, Rate, SiteDataConfig
 from overlay.config.drone import DroneConfig
 from overlay.config.guests import HostPoolConfig, TardisConfig
 from overlay.config.ssh import SshConfig
+from overlay.config.state import AccountingConfig, PostgresConfig
 from overlay.config.values import (
     Attribute,
     Collectors,
@@ -39,6 +41,7 @@ from overlay.config.values import (
     Switch,
     Word,
 )
+from overlay.config.web import WebConfig
 from overlay.model.site import Downtime
 
 
@@ -224,9 +227,12 @@ class _Config(Section, frozen=True, kw_only=True):
     name: Name
     pool: PoolConfig
     state: Line | None = None
+    postgres: PostgresConfig | None = None
+    accounting: AccountingConfig = AccountingConfig()
     cycle_s: Duration = field(default=30, name="cycle")
     jobs: JobsConfig = JobsConfig()
     policy: PolicyConfig = PolicyConfig()
+    web: WebConfig | None = None
     drone: DroneConfig = DroneConfig()
 
 

@@ -20,6 +20,7 @@ from overlay.daemon.deferred import deferred
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.learner import Learner
+from overlay.daemon.live import Active, Cycle, Live
 from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
@@ -43,10 +44,12 @@ from overlay.store.store import Store, StoreError
 log = logging.getLogger(__name__)
 
 
-async def serve(setup: Setup, record_to: Path | None) -> None:
+async def serve(live: Live, record_to: Path | None) -> None:
     """Until SIGTERM or SIGINT. The drones run on."""
+    setup = live.setup
     with sole_daemon(setup.state_file), Store(setup.state_file, write=True) as store:
         daemon = Daemon(setup, Fleet(store), record_to)
+        daemon.live = live
         running = asyncio.create_task(daemon.run())
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
@@ -78,6 +81,7 @@ class Daemon:
         self._reload_wanted = False
         self._warnings: dict[str, str] = {}
         self._cycle_began_at = time.monotonic()
+        self.live = Live(setup)  # `serve` gives it the one that the web reads
 
     def ask_to_reload(self) -> None:
         self._reload_wanted = True
@@ -87,6 +91,8 @@ class Daemon:
         try:
             async with self._tasks:
                 self._configure(self._setup)
+                self.live.active = Active(self._fleet, self._warnings, self._observer, self._wake.set)
+                await self.live.prepare(self._setup)
                 # A full collection would otherwise walk through all that has been imported, and stall the loop.
                 gc.freeze()
                 log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
@@ -97,6 +103,7 @@ class Daemon:
                 while True:
                     await self._turn()
         finally:
+            self.live.active = self.live.cycle = None
             systemd.notify("STOPPING=1")
             await self._observer.signals.close()
             await self._pool.close()
@@ -113,6 +120,7 @@ class Daemon:
             self._warn("cycle", None)
         except Exception as error:  # the drones look after themselves, and the next cycle may well work
             self._warn("cycle", f"planning failed: {error}", trace=not isinstance(error, StoreError))
+        self.live.at_ease.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(
                 self._wake.wait(), self._cycle_began_at + self._setup.config.cycle_s - time.monotonic()
@@ -120,11 +128,14 @@ class Daemon:
 
     async def _cycle(self) -> None:
         await self._observer.look(self._setup, self._pool)
+        self.live.at_ease.clear()
         forecast = await self._learner.forecast(self._observer.view, self._observer.workflows.wanted)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
         # No await from the snapshot to here, so the limits were checked against the fleet as it is.
+        began_at = time.monotonic()
         plan = self._planner(snapshot)
+        planning_s = time.monotonic() - began_at
         self._apply(plan, snapshot.now)
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
@@ -137,7 +148,20 @@ class Daemon:
         self._warn("credentials", await asyncio.to_thread(expiry_warning, self._setup, snapshot.now))
         self._forget_drained_sites()
         await self._fleet.flush()
+        self.live.at_ease.set()
         await self._steer(plan)
+        self.live.publish(
+            Cycle(
+                setup=self._setup,
+                view=self._observer.view,
+                sorted=self._observer.sorted,
+                forecast=forecast,
+                snapshot=snapshot,
+                plan=plan,
+                took_s=time.monotonic() - self._cycle_began_at,
+                planning_s=planning_s,
+            )
+        )
         if self._record_to and (snapshot.jobs or plan.launches or plan.cancels or plan.drains):
             self._warn("recording", await asyncio.to_thread(record, self._record_to, snapshot))
         waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
@@ -185,6 +209,7 @@ class Daemon:
             ):
                 if new != old:
                     raise ConfigError(setup.source.locate((key,), "a reload cannot change this. Restart the daemon"))
+            await self.live.prepare(setup)
         except ConfigError as error:
             self._warnings.pop("reload", None)
             self._warn("reload", f"the configuration was not reloaded, and the old one stays:\n{error}")
@@ -203,6 +228,7 @@ class Daemon:
 
     def _configure(self, setup: Setup) -> None:
         self._setup, now, notes = setup, time.time(), self._fleet.notes
+        self.live.setup = setup
         notes.instance, notes.warnings = setup.config.name, list(self._warnings.values())
         for drone in self._fleet.live():
             if drone.state is State.PLANNED:

@@ -81,7 +81,7 @@ class Web:
     async def _get(self, url: URL, headers: Mapping[str, str], pause_s: float) -> bytes:
         async with aiohttp.ClientSession(headers={"User-Agent": f"overlay/{version('overlay')}", **headers}) as session:
             for _ in range(MOST_REDIRECTS + 1):
-                async with session.get(url, allow_redirects=False, proxy=_proxy(url)) as reply:
+                async with session.get(url, allow_redirects=False, proxy=proxy_for(url)) as reply:
                     if reply.status in (301, 302, 303, 307, 308):
                         url = url.join(URL(reply.headers.get("Location", "")))
                         if (url.scheme, url.host, url.port) != (self._url.scheme, self._url.host, self._url.port):
@@ -114,7 +114,7 @@ def _retry_after_s(text: str) -> float:
     return max(1.0, mktime_tz(date) - time.time()) if date and date[0] < 3000 else 0.0
 
 
-def _proxy(url: URL) -> str | None:
+def proxy_for(url: URL) -> str | None:
     """aiohttp's own way to a proxy would also send passwords from ~/.netrc."""
     is_direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or "")
     return None if is_direct else urllib.request.getproxies().get(url.scheme)

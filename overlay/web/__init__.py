@@ -1,0 +1,1 @@
+"""What the daemon serves: the REST API, the dashboard and the metrics."""

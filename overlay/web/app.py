@@ -1,0 +1,159 @@
+"""The application: what every request passes through, from its turn to its reply."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from overlay.config.reader import suggest
+from overlay.config.token import redact
+from overlay.config.web import WebConfig, is_loopback
+from overlay.daemon.live import Live
+from overlay.model.wording import one_line
+from overlay.store.store import StoreError
+from overlay.web import openapi
+from overlay.web.local import peer_of
+from overlay.web.rates import Pace, Rates
+from overlay.web.reading import Reader
+from overlay.web.route import Call, Caller, Problem, Refusal, Role, Route, Routes
+from overlay.web.tokens import Tokens
+
+log = logging.getLogger(__name__)
+
+API = "/api/"
+CALLER = web.RequestKey("caller", Caller)
+HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
+NEEDS = {Role.ADMIN: "This is for admins.", Role.LOCAL: "This works only on the daemon's Unix socket."}
+
+routes = Routes(Reader, Tokens)
+MODULES = (routes,)
+
+
+@routes.add("GET", "/openapi.json", Role.ANYONE, reply=dict[str, Any])
+async def get_openapi(call: Call) -> web.Response:
+    """This document."""
+    return web.Response(body=_document(), content_type="application/json")
+
+
+def all_routes() -> list[Route]:
+    return [route for module in MODULES for route in module.table]
+
+
+@cache
+def _document() -> bytes:
+    return msgspec.json.encode(openapi.document(all_routes()))
+
+
+def problem(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    body = msgspec.json.encode(Problem(one_line(redact(message), 1000)))
+    return web.Response(status=status, body=body, content_type="application/json", headers=HEADERS | (headers or {}))
+
+
+class Application:
+    def __init__(self, live: Live) -> None:
+        self._live, self._rates, self.pace = live, Rates(), Pace(live.at_ease)
+        self.kept: dict[type, Any] = {kind: kind(live) for module in MODULES for kind in module.keeps}
+        self.app = web.Application(middlewares=[self._guard])
+        for route in all_routes():
+            self.app.router.add_route(route.method, route.path, partial(self._answer, route))
+
+    async def close(self) -> None:
+        for kept in self.kept.values():
+            if hasattr(kept, "close"):
+                await kept.close()
+
+    @web.middleware
+    async def _guard(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        try:
+            request[CALLER] = await self._admit(request)
+            response = await handler(request)
+        except Refusal as refusal:
+            headers = {"Retry-After": str(refusal.retry_s)} if refusal.retry_s else {}
+            headers |= {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+            return problem(refusal.status, str(refusal), headers)
+        except web.HTTPError as error:
+            allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
+            return problem(error.status, f"{error.reason}. /openapi.json lists the routes.", allowed)
+        except StoreError as error:
+            log.debug("%s", error)
+            return problem(503, "The daemon cannot use its state. See its log.", {"Retry-After": "10"})
+        except Exception:
+            log.exception("%s %s failed", request.method, one_line(redact(request.path)))
+            return problem(500, "The daemon failed to answer. See its log.")
+        if not response.prepared:
+            response.headers.update({key: value for key, value in HEADERS.items() if key not in response.headers})
+        self.pace.sent(response.content_length or 0)
+        return response
+
+    async def _admit(self, request: web.Request) -> Caller:
+        if local := peer_of(request.transport):
+            return local
+        swamped = self.pace.is_swamped
+        if swamped or (config := self._live.setup.config.web) is None:
+            raise Refusal(503, "The daemon is swamped with requests. Try again later.", retry_s=10)
+        await self.pace.turn()
+        address = _client(request, config)
+        if not request.path.startswith(API):
+            # By route, as all of a login node's users and its monitoring have one address.
+            self._rates.charge(f"{address} {id(request.match_info.route.resource)}", config.rate)
+            return Caller(name=address, role=Role.ANYONE)
+        try:
+            caller: Caller = await self.kept[Tokens].verify(request.headers.get("Authorization", ""))
+        except Refusal:
+            self._rates.charge(address, config.rate)
+            raise
+        self._rates.charge(caller.name, config.rate)
+        return msgspec.structs.replace(caller, name=f"{caller.name} from {address}")
+
+    async def _answer(self, route: Route, request: web.Request) -> web.StreamResponse:
+        caller: Caller = request[CALLER]
+        if caller.role < route.role:
+            if route.method != "GET":
+                log.warning("%s was refused %s %s", caller.name, route.method, one_line(redact(request.path)))
+            raise Refusal(403, NEEDS.get(route.role, "This needs a token."))
+        call = Call(request, caller, self._live, self.kept)
+        reply = await route.handler(call, *_parameters(route, request))
+        if isinstance(reply, web.StreamResponse):
+            return reply
+        return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
+
+
+def _client(request: web.Request, config: WebConfig) -> str:
+    """Only a declared proxy is believed about whom it speaks for."""
+    address = request.remote or "0.0.0.0"
+    if any(ip_address(address) in ip_network(network) for network in config.proxy):
+        try:
+            forwarded = ",".join(request.headers.getall("X-Forwarded-For", ())).rpartition(",")[2]
+            return str(ip_address(forwarded.strip().partition("%")[0]))
+        except ValueError:
+            return address
+    if not (config.tls or is_loopback(address)):
+        raise Refusal(403, "This port is only for the proxy. Go through that.")
+    return address
+
+
+def _parameters(route: Route, request: web.Request) -> tuple[msgspec.Struct, ...]:
+    if route.asked is None and not request.path.startswith(API):
+        return ()
+    known = (
+        [name for name in route.asked.__struct_encode_fields__ if name not in request.match_info] if route.asked else []
+    )
+    for name in request.query:
+        if name not in known:
+            cure = suggest(name[:40], known) if known else "This route takes none"
+            raise Refusal(400, f'Unknown parameter "{name[:40]}". {cure}')
+        if len(request.query.getall(name)) > 1:
+            raise Refusal(400, f'"{name}" is given twice. Keep one.')
+    given = {**request.query, **request.match_info}
+    if not all(value.isprintable() for value in given.values()):
+        raise Refusal(400, "A parameter holds a control character, or is not UTF-8.")
+    try:
+        return (msgspec.convert(given, route.asked, strict=False),) if route.asked else ()
+    except msgspec.ValidationError as error:
+        raise Refusal(400, f"Wrong parameter: {str(error).replace('$.', '')}.") from None
