@@ -11,6 +11,7 @@ from overlay.config.clouds import Ec2Config, KubernetesConfig, OpenStackConfig
 from overlay.config.data import DataConfig, Rate, SiteDataConfig
 from overlay.config.drone import DroneConfig
 from overlay.config.guests import HostPoolConfig, TardisConfig
+from overlay.config.sick import SickNodesConfig
 from overlay.config.ssh import SshConfig
 from overlay.config.state import AccountingConfig, PostgresConfig
 from overlay.config.values import (
@@ -70,6 +71,7 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     prediction: Switch = True
     routing: Switch = True
     backfill: Switch = True
+    locality: Switch = True
     mix_marginal: Switch = False
     prices: Prices = Prices()
     options: dict[Identifier, Number] = field(default_factory=dict)
@@ -118,6 +120,8 @@ class TwinConfig(Section, frozen=True, kw_only=True):
     outages: Outages | None = None
     forecast_error: Share = 0.0
     feed_outages: Outages | None = None
+    near: Rate | None = None
+    far: Rate | None = None
 
 
 class CoresRange(Section, frozen=True, kw_only=True):
@@ -136,6 +140,7 @@ class _Shape(Section, frozen=True, kw_only=True):
     gpus: Count = 0
     nodes: Positive = 1
     price: Number = 0.0
+    gpu_price: Number = 0.0
     watts: Watts | None = None
     speed: Speed | None = None
     fill_kwh: Energy | None = field(default=None, name="fill_energy")
@@ -210,6 +215,7 @@ class _Site(Section, frozen=True, kw_only=True):
     carbon: Signal | Number | None = None
     electricity: Signal | Signed | None = None
     power: Signal | Power | None = None
+    data: SiteDataConfig | None = None
     twin: TwinConfig = TwinConfig()
 
 
@@ -232,6 +238,8 @@ class _Config(Section, frozen=True, kw_only=True):
     cycle_s: Duration = field(default=30, name="cycle")
     jobs: JobsConfig = JobsConfig()
     policy: PolicyConfig = PolicyConfig()
+    sick_nodes: SickNodesConfig = SickNodesConfig()
+    data: DataConfig = DataConfig()
     web: WebConfig | None = None
     drone: DroneConfig = DroneConfig()
 

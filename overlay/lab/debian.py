@@ -33,11 +33,11 @@ LIB = f"usr/lib/{platform.machine()}-linux-gnu"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-def unpacked(progress: Callable[[str], object]) -> Path:
+def unpacked(progress: Callable[[str], object], packages: tuple[str, ...] = PACKAGES) -> Path:
     """Return the root of the unpacked packages, fetching them if this is the first time."""
     cache = _cache()
     # The programs hold their own absolute path, so a cache that was moved is of no use.
-    root = cache / f"{SUITE}-{hashlib.sha256(repr((PACKAGES, cache)).encode()).hexdigest()[:8]}"
+    root = cache / f"{SUITE}-{hashlib.sha256(repr((packages, cache)).encode()).hexdigest()[:8]}"
     with (cache / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,7 +46,7 @@ def unpacked(progress: Callable[[str], object]) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
         # Nothing reads this file, so a cleaner of old files takes it no later than any other.
         if not (root / "complete").exists():
-            _build(root, progress)
+            _build(root, progress, packages)
     return root
 
 
@@ -63,13 +63,13 @@ def _cache() -> Path:
     return cache.resolve()
 
 
-def _build(root: Path, progress: Callable[[str], object]) -> None:
+def _build(root: Path, progress: Callable[[str], object], packages: tuple[str, ...]) -> None:
     work = root.with_suffix(".partial")
     for stale in work, root:
         shutil.rmtree(stale, ignore_errors=True)
     try:
         progress(f"Downloading HTCondor, Slurm and sshd from Debian {SUITE} (first run only)")
-        archives = _download(work / "apt")
+        archives = _download(work / "apt", packages)
         progress(f"Unpacking {len(archives)} packages into {root}")
         tree = work / "tree"
         for archive in archives:
@@ -94,7 +94,7 @@ def _mirror() -> str:
     return mirrors[0]
 
 
-def _download(state: Path) -> list[Path]:
+def _download(state: Path, packages: tuple[str, ...] = PACKAGES) -> list[Path]:
     for folder in "lists", "archives":
         (state / folder / "partial").mkdir(parents=True)
     (state / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_mirror()} {SUITE} main\n")
@@ -117,7 +117,7 @@ def _download(state: Path) -> list[Path]:
     """)
     apt = ("apt-get", "-qq", "--config-file", state / "apt.conf")
     _run(*apt, "update", "--error-on=any")
-    _run(*apt, "install", "--download-only", "--no-install-recommends", *PACKAGES)
+    _run(*apt, "install", "--download-only", "--no-install-recommends", *packages)
     return sorted(state.glob("archives/*.deb"))
 
 

@@ -1,0 +1,1 @@
+"""XRootD: which files there are, and which sites hold them."""

@@ -1,0 +1,13 @@
+from contextlib import ExitStack
+
+import pytest
+
+from overlay.lab.host import Host
+from overlay.lab.programs import find_programs
+from tests.storage.rig import Federation
+
+
+@pytest.fixture
+def federation():
+    with ExitStack() as cleanup:
+        yield Federation(Host(find_programs(lambda _: None), cleanup))
