@@ -17,7 +17,7 @@ from overlay.model.wording import counted
 from overlay.policy.decide import predicts
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import PoolView, ReadHistory
-from overlay.predict.predictor import train
+from overlay.predict.predictor import Accuracy, train
 from overlay.setup import Setup
 from overlay.store.model_file import ModelFile
 from overlay.store.runs import Runs
@@ -46,6 +46,7 @@ class Learner:
         self._cut_short: list[JobRun] = []
         self._settled = -1
         self._seen = False
+        self.on_runs: list[Callable[[Sequence[JobRun]], None]] = []  # each is told of the runs that are news
         self._loaded, self._may_read, self._may_train = asyncio.Event(), asyncio.Event(), asyncio.Event()
         # One is held while the predictor is in use, and one while it and the stored runs differ.
         self._using, self._storing = asyncio.Lock(), asyncio.Lock()
@@ -84,6 +85,9 @@ class Learner:
             return Forecast()
         self._warn("prediction", None)
         return forecast
+
+    async def accuracy(self) -> Accuracy | None:
+        return await self._use(predictor.accuracy) if (predictor := self._predictions.predictor) else None
 
     async def _repeat(self, topic: str, wake: asyncio.Event, step: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -148,6 +152,8 @@ class Learner:
             news = await asyncio.to_thread(
                 lambda: self._runs.add([energy.modelled(run, self._shape(run.shape)) for run in runs])
             )
+            for listener in self.on_runs:
+                listener(news)
             if first and news:
                 self._made_from = None
                 self._may_train.set()

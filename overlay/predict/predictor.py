@@ -19,13 +19,13 @@ from overlay.predict.models import Models
 from overlay.predict.speeds import Speed, Speeds
 from overlay.predict.training import BATCH, FEWEST_RUNS, Lesson, Measurement, Verdict, train
 
-__all__ = ["Lesson", "Models", "Predictor", "Report", "Verdict", "train"]
+__all__ = ["Accuracy", "Lesson", "Models", "Predictor", "Report", "Verdict", "train"]
 
 WINDOW = 40_000  # runs that have ended
 MOST_MEASUREMENTS = 10_000
 MOST_SUBMISSIONS = 20_000
 FEWEST_TO_ESTIMATE = 3
-RUNS_TO_REPORT_ON = 1000
+RUNS_TO_REPORT_ON, MOST_PAIRS = 1000, 250
 SHORTEST_S = 0.01
 FRESH_S = 3600
 DAY_S = 86400
@@ -47,6 +47,11 @@ class Report(Struct, frozen=True, kw_only=True):
     measured_runs: int
     energy_shapes: list[str]  # that the energy model covers; none without one
     energy_trained_at: float | None
+
+
+class Accuracy(Struct, frozen=True):
+    report: Report
+    pairs_s: list[tuple[float, float]]  # the expected and the true time, of some of the report's recent runs
 
 
 class _Run(Struct, gc=False):
@@ -227,6 +232,9 @@ class Predictor:
         self.models, self._views = verdict.models, {}
 
     def report(self) -> Report:
+        return self.accuracy().report
+
+    def accuracy(self) -> Accuracy:
         runtime, energy = (self.models.runtime, self.models.energy) if self.models else (None, None)
         unseen = (
             run
@@ -234,12 +242,14 @@ class Predictor:
             if run.finished and (not runtime or run.started_at > runtime.fitted_until)
         )
         error_s = baseline_error_s = coverage = None
+        pairs_s = []
         if runs := list(islice(unseen, RUNS_TO_REPORT_ON)):
             facts, times_s = [run.facts for run in runs], np.array([self._time_s(run, run.wall_s) for run in runs])
             expected_s, bounds_s = Curves(facts, runtime).marks_s(self._calibration.chance).T
             error_s, coverage = float(np.abs(expected_s - times_s).mean()), float((times_s <= bounds_s).mean())
             baseline_error_s = float(np.abs(kin.last_two(facts) - times_s).mean())
-        return Report(
+            pairs_s = [(e, t) for e, t in np.c_[expected_s, times_s][:: -(-len(runs) // MOST_PAIRS)].round(1).tolist()]
+        report = Report(
             runs=len(self._ended),
             running=len(self._running),
             source="model" if runtime else "rules",
@@ -254,6 +264,7 @@ class Predictor:
             energy_shapes=sorted(energy.watts) if energy else [],
             energy_trained_at=energy.trained_at if energy else None,
         )
+        return Accuracy(report, pairs_s)
 
     def _is_due(self, now: float) -> bool:
         """Often while the history doubles, then daily, or weekly if few jobs run."""
