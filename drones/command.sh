@@ -15,6 +15,7 @@ END
     command_group=$!
     say "the site's own command has started"
     while kill -0 "$command_group" 2>/dev/null; do
+        leave_if_recalled
         [ "$(now)" -lt "$end" ] || { say "leaving: the walltime is up" && exit 0; }
         sleep 1 &
         wait "$!"

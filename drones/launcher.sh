@@ -6,7 +6,7 @@
 #              condor_dir, tarball_url, tarball_path, tarball_sha256, scratch_dir, token_ends_at (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
 #   files      energy.sh, orders.sh
-#              relay.sh, command.sh
+#              relay.sh, command.sh, software.sh, and wrap.sh if $wraps names any
 # An argument, if given, is where to leave a link to the scratch folder, for whoever cleans up after a SIGKILL.
 # shellcheck disable=SC2154,SC2329,SC2015
 
@@ -19,7 +19,8 @@ finish() {
     status=$?
     set +x
     trap '' EXIT HUP INT QUIT TERM
-    [ -z "$watchdog" ] || kill "$watchdog" 2>/dev/null
+    stop_watchdog
+    [ -z "${wrapped:-}" ] || stop_wrapped
     if [ -n "$master" ]; then
         # A fast shutdown still tells the schedd, which puts any job back into the queue at once.
         kill -s QUIT "$master" 2>/dev/null
@@ -27,6 +28,7 @@ finish() {
     fi
     stop_command
     [ -z "$advertised" ] || withdraw_ads
+    [ -z "$outer_home" ] || exit "$status"
     cd /
     if [ -n "$home" ]; then
         is_root || chmod -R u+rwX "$home" 2>/dev/null
@@ -75,6 +77,13 @@ watch_boot() {
     done
 }
 
+stop_watchdog() {
+    [ -z "$watchdog" ] || kill "$watchdog" 2>/dev/null
+    watchdog=''
+}
+
+leave_if_recalled() { [ -z "$outer_home" ] || [ -e "$home/stay" ] || exit 143; }
+
 # The line itself stays out of the log: it may hold a secret.
 run_setup() {
     eval "$2" </dev/null || fail "set-up line $1 ended with status $?"
@@ -83,6 +92,7 @@ run_setup() {
 
 make_home() {
     parent=${scratch_dir:-${TMPDIR:-/tmp}}
+    check_scratch "$parent"
     home=$(mktemp -d "$parent/drone.XXXXXX") || fail "cannot make a scratch folder in $parent"
     home=$(cd "$home" && pwd)
     [ -z "$scratch_link" ] || ln -s "$home" "$scratch_link"
@@ -143,6 +153,7 @@ whole_config() {
     echo "OVERLAY_LONGEST_IDLE = $((boot_timeout + idle_exit + patience))"
     printf '%s\n' "OVERLAY_NODE = $node" "OVERLAY_NODE_IS_IDLE = $node_is_idle"
     print_order
+    print_software
     print_config
 }
 
@@ -222,6 +233,7 @@ serve() {
     busy_at=$(now) leaving=''
     : >looked
     while kill -0 "$master" 2>/dev/null; do
+        leave_if_recalled
         time=$(now)
         if [ "$time" -ge "$end" ]; then
             say "leaving: the walltime is up"
@@ -251,19 +263,26 @@ node=$(uname -n)-$$ node_is_idle=false compared_at=0 own_slots="OverlayDrone =?=
 [ "$nodes" = 1 ] || own_slots="$own_slots && OverlayNode =?= \"$node\""
 trap finish EXIT
 trap 'say "leaving: stopped by a signal"; exit 143' HUP INT QUIT TERM
-say "$name started on $(uname -n) as process $$"
-for inherited in $(env | sed -n 's/^\(_[Cc][Oo][Nn][Dd][Oo][Rr]_[A-Za-z0-9_]*\)=.*/\1/p'); do
-    unset "$inherited"
-done
-unset CONDOR_INHERIT CONDOR_PRIVATE_INHERIT NOTIFY_SOCKET
-watch_boot &
-watchdog=$!
-find_end
-set_up
-start_meter
-[ -n "$own_command" ] || { make_home; find_condor; find_relay; }
-kill "$watchdog"
-watchdog=''
+if [ -z "${outer_home:=}" ]; then
+    say "$name started on $(uname -n) as process $$"
+    for inherited in $(env | sed -n 's/^\(_[Cc][Oo][Nn][Dd][Oo][Rr]_[A-Za-z0-9_]*\)=.*/\1/p'); do
+        unset "$inherited"
+    done
+    unset CONDOR_INHERIT CONDOR_PRIVATE_INHERIT NOTIFY_SOCKET
+    watch_boot &
+    watchdog=$!
+    find_end
+    set_up
+    start_meter
+    [ -n "$own_command" ] && [ -z "$wraps" ] || make_home
+else
+    home=$outer_home began=$outer_began end=$outer_end lacking=$outer_lacking wraps=$outer_wraps
+    cd "$home" && : >entered || fail "cannot write in $home"
+fi
+[ -z "$wraps" ] || run_wrapped
+[ -n "$own_command" ] || { find_condor; find_relay; check_software; }
+[ -z "$outer_home" ] || : >booted
+stop_watchdog
 [ -z "$own_command" ] || run_command
 start_condor
 join_pool

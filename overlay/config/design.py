@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from overlay.config.drone import DroneConfig, Relay, SigningKey, Tarball
 from overlay.config.schema import Config, ShapeConfig, SiteConfig
+from overlay.config.software import Software
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.site import Shape
 
@@ -26,7 +27,7 @@ DIGESTED_SHAPE = (
     "Shape(site={0.site!r}, name={0.name!r}, size={0.size!r}, walltime_s={0.walltime_s}, usable_s={0.usable_s}, "
     "price=0, idle_exit_s={0.idle_exit_s}, paused=None, probing=False){1}"
 )
-OPTIONAL = ("signing_key", "relay", "command", "staged_at")
+OPTIONAL = ("signing_key", "relay", "command", "software", "staged_at")
 OS_PATTERN = re.compile(r"([A-Za-z]+)([0-9]*)")
 
 
@@ -49,6 +50,7 @@ class Design(Struct, frozen=True, kw_only=True):
     signing_key: SigningKey | None = None
     relay: Relay | None = None
     command: str | None = None
+    software: Software | None = None
     staged_at: str | None = None  # the tarball's path on the workers, once the daemon has brought it there
 
     @property
@@ -84,6 +86,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
     exit_margin_s = min(30, shortest_s // 6)
     boot_s = drone.boot_s or min(120, shortest_s // 4)
     detected = {key: value for key, value in shape.attributes.items() if DETECTED.fullmatch(key)}
+    software = _software(drone)
     return Design(
         shape=Shape(
             site=site_name,
@@ -92,7 +95,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
             nodes=shape.nodes,
             walltime_s=shape.walltime_s,
             usable_s=shape.walltime_s - boot_s - exit_margin_s,
-            price=shape.price,
+            price=shape.price + shape.gpu_price * shape.gpus / shape.cores,
             idle_exit_s=drone.idle_exit_s or 300,
             least_walltime_s=shape.least_walltime_s,
             idle_watts=shape.watts.idle if shape.watts else 0.0,
@@ -103,7 +106,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
             boot_s=boot_s,
         ),
         collector=config.pool.collector,
-        detected=_platform(shape) | detected,
+        detected=_platform(shape) | detected | (software.promises(shape.attributes) if software else {}),
         advertised={key: value for key, value in shape.attributes.items() if key not in detected},
         groups=site.groups,
         options=site.options | shape.options,
@@ -118,7 +121,13 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
         signing_key=drone.signing_key,
         relay=drone.relay,
         command=drone.command or None,
+        software=software,
     )
+
+
+def _software(drone: DroneConfig) -> Software | None:
+    given = {key: value for key in Software.__struct_fields__ if (value := getattr(drone, key))}
+    return Software(**given | {"cvmfs": tuple(dict.fromkeys(drone.cvmfs or ()))}) if given else None
 
 
 def _fill_kwh(shape: ShapeConfig) -> float | None:

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import field
 
 from overlay.config.reader import Keys
+from overlay.config.software import Bind, Image, Program, Repository
 from overlay.config.values import Duration, Folder, Knob, Line, Script, Section, Sha256, SharedFolder, Switch, Url, like
 
 Identity = Annotated[str, like(r"[\w.+-]+@[\w.:-]+", "an identity", "Write it like drone@example.org")]
@@ -61,6 +62,15 @@ class DroneConfig(Section, frozen=True, kw_only=True):
     idle_exit_s: Duration | None = field(default=None, name="idle_exit")
     boot_s: Duration | None = field(default=None, name="boot")
     boot_timeout_s: Duration | None = field(default=None, name="boot_timeout")
+    apptainer: Program | None = None
+    image_cache: SharedFolder | None = None
+    image_refresh_s: Duration | None = field(default=None, name="image_refresh")
+    binds: tuple[Bind, ...] | None = None
+    cvmfs: tuple[Repository, ...] | None = None
+    cvmfsexec: SharedFolder | None = None
+    container: Image | None = None
+    container_binds: tuple[Bind, ...] | None = None
+    check_timeout_s: Duration | None = field(default=None, name="check_timeout")
     condor_config: dict[Knob, Line] = field(default_factory=dict)
 
 

@@ -11,6 +11,7 @@ from overlay.config.ranges import bounds, cores_by_name, expanded, range_problem
 from overlay.config.reader import Keys, Source, read
 from overlay.config.schema import BudgetConfig, Config, WrittenConfig, WrittenShape, WrittenSite
 from overlay.config.signals import signal_problems
+from overlay.config.software import software_problems
 from overlay.config.state import POSTGRES, state_problems
 from overlay.config.web import web_problems
 from overlay.model.wording import span
@@ -74,6 +75,8 @@ def _problems(config: Config, source: Source) -> Problems:
         if (least_s := shape.least_walltime_s or shape.walltime_s) <= shape.walltime_s - shape.usable_s:
             keys = ("sites", shape.site, "shapes", shape.name, "walltime")
             yield keys, f"{span(least_s)} leaves no time for jobs. Lengthen it, or shorten drone.boot"
+        for message in software_problems(design.software, design.boot_timeout_s):
+            yield ("sites", shape.site, "shapes", shape.name), message
         if shape.nodes > 1 and design.command:
             keys = ("sites", shape.site, "shapes", shape.name, "nodes")
             yield keys, "nodes that drone.command starts could not leave together. Remove one of the two"
@@ -138,6 +141,8 @@ def _shape(shape: WrittenShape, site: WrittenSite, keys: Keys) -> Problems:
         yield (*keys, "cores"), f"{cause}. Shrink the shape or raise limits.cores"
     if shape.os and not OS_PATTERN.fullmatch(shape.os):
         yield (*keys, "os"), f'"{shape.os}" is not how HTCondor names a system. Write it like AlmaLinux9 or Ubuntu24'
+    if shape.gpu_price and not shape.gpus:
+        yield (*keys, "gpu_price"), "the shape has no GPU. Give gpus, or remove this"
     if shape.watts and shape.watts.busy < shape.watts.idle:
         yield (*keys, "watts"), "busy is less than idle. Give the whole draw of a core in each state"
     yield from _case_twins(shape.attributes, (*keys, "attributes"))
@@ -158,5 +163,5 @@ def _budget(budget: BudgetConfig, site: WrittenSite, keys: Keys) -> Problems:
         yield keys, 'a budget either renews or ends. Give one of "per" and "until"'
     elif budget.starts_at is not None and budget.starts_at >= (budget.ends_at or 0):
         yield (*keys, "from"), 'this goes with a later "until". Remove it or correct the dates'
-    if budget.amount is not None and not any(shape.price for shape in site.shapes.values()):
+    if budget.amount is not None and not any(shape.price or shape.gpu_price for shape in site.shapes.values()):
         yield (*keys, "amount"), 'no shape has a price, so this limits nothing. Add prices, or use "core_hours"'

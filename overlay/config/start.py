@@ -78,6 +78,13 @@ FILLS_ITS_SLOT = (
     "(MY.DynamicSlot =!= true || ((MY.Cpus > 1 && TARGET.RequestCpus <= MY.Cpus - 1) =!= true"
     " && (MY.GPUs > (TARGET.RequestGPUs ?: 0)) =!= true))"
 )
+# condor_submit asks for a runtime only for container_image, and never for the repository that holds an image.
+HAS_RUNTIME = '((TARGET.SingularityImage != "") =!= true || (MY.HasSingularity ?: MY.HAS_SINGULARITY) =?= true)'
+_IMAGE = "(TARGET.ContainerImage ?: TARGET.SingularityImage)"
+HAS_REPOSITORY = (
+    f'((substr({_IMAGE}, 0, 7) == "/cvmfs/") =!= true || isUndefined(MY.OverlayCvmfs)'
+    f' || stringListMember(split(substr({_IMAGE}, 7), "/")[0], MY.OverlayCvmfs) =?= true)'
+)
 # `accounting_group` sets AcctGroup; the older +AccountingGroup is "group.user".
 _GROUP = 'ifThenElse(isString(TARGET.AcctGroup), strcat(TARGET.AcctGroup, "."), TARGET.AccountingGroup)'
 
@@ -90,4 +97,4 @@ def in_groups(groups: Sequence[str]) -> str:
 
 def start_expression(groups: Sequence[str]) -> str:
     parts = HAS_ROOM, in_groups(groups), OWNER_ALLOWS_SITE, IS_EXPECTED, IS_ROUTED_HERE, HAS_TIME, FILLS_ITS_SLOT
-    return " && ".join(parts)
+    return " && ".join((*parts, HAS_RUNTIME, HAS_REPOSITORY))

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from classad2 import ClassAd, ExprTree
 
-from overlay.config.start import OWNER_ALLOWS_SITE, in_groups
+from overlay.config.start import HAS_REPOSITORY, HAS_RUNTIME, OWNER_ALLOWS_SITE, in_groups
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.resources import Resources
 from overlay.model.runtime import needed_runtime
@@ -140,7 +140,7 @@ def _offer_ad(offer: Offer) -> ClassAd:
     gpu = {key[5:]: value for key, value in offer.attributes.items() if key.lower().startswith("gpus_")}
     ad["AvailableGPUs"] = [ClassAd(gpu) for _ in range(min(size.gpus, 64))]
     ad["OverlayEndsAt"] = ExprTree(f"time() + {offer.shape.usable_s}")
-    ad["Requirements"] = ExprTree(f"{in_groups(offer.groups)} && {OWNER_ALLOWS_SITE}")
+    ad["Requirements"] = ExprTree(f"{in_groups(offer.groups)} && {OWNER_ALLOWS_SITE} && {HAS_RUNTIME} && {HAS_REPOSITORY}")
     return ad
 
 

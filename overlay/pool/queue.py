@@ -24,7 +24,7 @@ UNIVERSES = (5, 10, 13)
 REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 MATCHED = (
     *(*REQUESTS, "Requirements", "Owner", "AcctGroup", "AccountingGroup", "MaxRuntime", "AllowedExecuteDuration"),
-    "SuccessCheckpointExitCode",
+    *("SuccessCheckpointExitCode", "ContainerImage", "SingularityImage"),
 )
 # These differ from job to job without making the jobs unlike, unless a job's Requirements read them.
 PERSONAL = (

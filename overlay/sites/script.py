@@ -1,5 +1,7 @@
 """The shell script that is a drone: its settings, token and HTCondor configuration, and then drones/*.sh."""
 
+import hashlib
+import re
 import shlex
 import time
 from functools import cache
@@ -13,6 +15,7 @@ from overlay.config.start import TERMS, WITHOUT_ORDERS, start_expression
 from overlay.config.token import read_tokens
 from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.backend import Refused
+from overlay.sites.software import software_attributes, software_folders, software_words
 
 
 def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime_s: int) -> str:
@@ -35,9 +38,11 @@ def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime
         "relay_host": relay.hostname or "",
         "relay_port": relay.port or "",
         "own_command": design.command or "",
+        **software_words(design),
     }
     folders = {"condor_dir": design.condor_dir or "", "scratch_dir": design.scratch_dir or ""}
     folders["relay_library"] = (design.relay and design.relay.library) or ""
+    folders |= software_folders(design)
     lines = [
         "#!/bin/sh",
         *(f"{key}={shlex.quote(str(value))}" for key, value in words.items()),
@@ -50,9 +55,18 @@ def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime
         "}",
         _printer("print_token", token),
         _printer("print_config", _condor_config(name, design, default_runtime_s)),
+        *([_printer("print_apptainer", _shipped("apptainer.sh"))] if folders["apptainer"] or words["wraps"] else []),
+        *map(_shipped, ("software.sh", "wrap.sh") if words["wraps"] else ("software.sh",)),
         *map(_shipped, ("energy.sh", "orders.sh", "relay.sh", "command.sh", "launcher.sh")),
     ]
-    return "\n".join(lines)
+    return _with_itself("\n".join(lines)) if words["wraps"] else "\n".join(lines)
+
+
+def _with_itself(script: str) -> str:
+    """So that drones/wrap.sh can start a copy."""
+    end = f"END OF {hashlib.sha256(script.encode()).hexdigest()[:16]}"
+    lines = ["#!/bin/sh", "outer_home=''", f"print_self() {{\ncat <<'{end}'", f"end_of_self='{end}'", script, end, "}"]
+    return "\n".join([*lines, 'eval "$(print_self)"\n'])
 
 
 def _token(name: str, design: Design) -> tuple[str, int | None]:
@@ -118,6 +132,7 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
         "OverlayDefaultRuntime": str(default_runtime_s),
         **{key: f"$(ORDER_{key})" for key in ("OverlayDraining", *WITHOUT_ORDERS)},
         **TERMS,
+        **software_attributes(design),
         "ClassAdLifetime": "3 * $(UPDATE_INTERVAL)",
     }
     if shape.nodes > 1:
@@ -135,16 +150,13 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     if shape.nodes > 1:
         # Its name tells it from the others, and it stays for as long as any of them has work.
         settings |= {"MASTER_NAME": f"{name}@$(OVERLAY_NODE)", "STARTD_NOCLAIM_SHUTDOWN": shape.walltime_s}
-    if shape.size.gpus:
-        settings["MACHINE_RESOURCE_INVENTORY_GPUs"] = "$(LIBEXEC)/condor_gpu_discovery -properties"
-    else:
-        settings["STARTD_DETECT_GPUS"] = ""
     if design.relay:
         settings["ENABLE_IPV6"] = "false"
     if "NETWORK_INTERFACE" in map(str.upper, design.condor_config):
         settings["BIND_ALL_INTERFACES"] = "false"
     lines = [f"{key} = {value}" for key, value in (*settings.items(), *design.condor_config.items())]
-    return "\n".join([_shipped("startd.conf"), *lines, _shipped("gap.conf")])
+    containers = [_shipped("apptainer.conf")] if design.software and design.software.apptainer else []
+    return "\n".join([_shipped("startd.conf"), *containers, *lines, _shipped("gap.conf")])
 
 
 def _literal(value: Any) -> str:
@@ -156,4 +168,5 @@ def _literal(value: Any) -> str:
 
 @cache
 def _shipped(name: str) -> str:
-    return (files("overlay") / "drones" / name).read_text(encoding="utf-8")
+    """Without its comments, for which a cloud's user data has no room."""
+    return re.sub(r"(?m)^ *#( .*)?\n", "", (files("overlay") / "drones" / name).read_text(encoding="utf-8"))
