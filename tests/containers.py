@@ -104,7 +104,7 @@ class Registry(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def push(self, name, files=None):
+    def push(self, name, files=None, **settings):
         """The busybox image with these texts added, by path. Returns its docker:// address."""
         with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as archive:
             for path in sorted((_images() / "whole").iterdir()):
@@ -116,7 +116,7 @@ class Registry(ThreadingHTTPServer):
         config = {
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
             "os": "linux",
-            "config": {"Env": ["PATH=/bin:/usr/bin"], "Cmd": ["/bin/sh"]},
+            "config": {"Env": ["PATH=/bin:/usr/bin"], "Cmd": ["/bin/sh"], **settings},
             "rootfs": {"type": "layers", "diff_ids": [_digest(layer.getvalue())]},
         }
         manifest = {
