@@ -32,6 +32,9 @@ set_gap() {
     fi
 }
 
+# By an admin, which holds with or without the daemon.
+is_paused() { [ "$gap_cores" = 999999 ]; }
+
 fetch_order() {
     answer=$(ask_pool condor_status -subsystem OverlayOrder -constraint "Name == \"$name\" || Name == \"${name%%.*}\"" \
         -af Name 'int(OverlayBeat ?: (OverlayDrain ?: 0))' 'int(OverlayCycle ?: (OverlayRoutedOnly ?: 0))' \
@@ -81,7 +84,7 @@ follow_orders() {
             be_patient
         fi
     fi
-    [ "$unsteered" = true ] && [ -n "$gap" ] || return 0
+    [ "$unsteered" = true ] && [ -n "$gap" ] && ! is_paused || return 0
     # The job that it is kept for has had its chance: since the gap ended, or since the drone has been empty.
     grace=$((idle_exit < 10 ? 10 : idle_exit > 180 ? 180 : idle_exit))
     if [ "$time" -ge $((gap_ends_at + grace)) ] || [ $((time - busy_at)) -ge "$idle_exit" ]; then
@@ -93,7 +96,7 @@ follow_orders() {
 # Not if routes or orders may be keeping jobs away on behalf of a daemon that has died.
 may_leave_idle() {
     if [ "$unsteered" = true ]; then
-        [ -z "$gap" ]
+        [ -z "$gap" ] || is_paused
     elif [ -n "$beat" ] && { [ "$heard_at" -le "$busy_at" ] || [ $((time - heard_at)) -gt $((cycle + poll)) ]; }; then
         be_patient
         return 1

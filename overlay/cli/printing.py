@@ -57,6 +57,7 @@ def print_status(status: Status) -> None:
         ),
     )
     click.echo()
+    _print_holds(status)
     _print_downtimes(status)
     print_signals(status)
     if status.drones:
@@ -68,6 +69,15 @@ def print_status(status: Status) -> None:
     warnings = [*status.warnings, *(f"{name}: {text}" for name, site in status.sites.items() for text in site.warnings)]
     for warning in warnings:
         click.echo(f"\nwarning: {warning}")
+
+
+def _print_holds(status: Status) -> None:
+    # Drones that are drained say so in their own rows, and there may be thousands.
+    held = status.holds.sites | {name: hold for name, hold in status.holds.drones.items() if not hold.drain}
+    rows = [(name, "drained" if h.drain else "paused", moment(h.at), h.by, h.reason) for name, h in held.items()]
+    if rows:
+        print_table(("HELD", "HOW", "SINCE", "BY", "REASON"), rows)
+        click.echo()
 
 
 def _print_downtimes(status: Status) -> None:
@@ -95,6 +105,7 @@ def _budget(site: SiteStatus) -> str:
 
 def _drone_row(drone: Drone) -> tuple[str, ...]:
     note = drone.retiring or (f"ends in {span(drone.ends_at - time.time())}" if drone.ends_at else drone.detail)
+    note = f"paused; {note}".rstrip("; ") if drone.paused and not drone.retiring else note
     return drone.name, drone.state, span(time.time() - drone.requested_at), drone.remote_id or "", one_line(note)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from msgspec.structs import replace
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
 from overlay.daemon.deferred import Deferred
+from overlay.daemon.holds import Holds
 from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Report, Retire, advance
+from overlay.model.sickness import SickNode
 from overlay.model.site import Budget, Downtime
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
@@ -42,6 +45,8 @@ class Notes(Struct):
     start_times: StartTimes = field(default_factory=StartTimes)
     trained: bool = False  # there has been a model, so its file is missed if it goes
     deferred: Deferred = field(default_factory=Deferred)
+    holds: Holds = field(default_factory=Holds)
+    sick_nodes: dict[str, SickNode] = field(default_factory=dict)  # by key, also those that are being tried again
     start_by: dict[str, float] = field(default_factory=dict)  # by drone: until when its own token covers its walltime
 
 
@@ -53,6 +58,7 @@ class Fleet:
         self.notes = msgspec.convert(stored, Notes, dec_hook=lambda _, text: Path(text))
         self.drones = {drone.name: drone for drone in store.open_drones()}  # the ended stay until their log is stored
         self.measured = 0  # how many drones have been closed with their energy
+        self.on_ended: list[Callable[[Drone], None]] = []
         self._changed: set[str] = set()
         self._logs: dict[str, str] = {}
         self._events: list[Event] = []
@@ -184,6 +190,8 @@ class Fleet:
         elif drone.outcome is Outcome.FULL and self.notes.health.found_full(drone, one_line(drone.detail), now):
             log.info("%s: %s", drone.shape_key, self.notes.health.pause(drone.design, now))
         self._done.append(drone)
+        for listener in self.on_ended:
+            listener(drone)
 
     def _pause(self, drone: Drone, cause: str, now: float) -> None:
         if self.notes.health.died_young(drone, f"{drone.name} {cause}", now):

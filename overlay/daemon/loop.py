@@ -16,15 +16,18 @@ from overlay.config.drone import DroneConfig
 from overlay.config.reader import ConfigError
 from overlay.config.schema import SiteConfig
 from overlay.daemon import systemd
+from overlay.daemon.bookkeeper import Bookkeeper
 from overlay.daemon.deferred import deferred
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet, KnownSite
+from overlay.daemon.leadership import lead, reload_later
 from overlay.daemon.learner import Learner
 from overlay.daemon.live import Active, Cycle, Live
 from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
 from overlay.daemon.signals import Signals
+from overlay.daemon.verbs import keep_holds
 from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
 from overlay.model.plan import Plan
@@ -38,7 +41,6 @@ from overlay.setup import Setup, load_setup
 from overlay.signals.cache import Cache
 from overlay.signals.polling import Pollers
 from overlay.sites.ssh_account import forgive
-from overlay.store.lock import sole_daemon
 from overlay.store.store import Store, StoreError
 
 log = logging.getLogger(__name__)
@@ -46,17 +48,27 @@ log = logging.getLogger(__name__)
 
 async def serve(live: Live, record_to: Path | None) -> None:
     """Until SIGTERM or SIGINT. The drones run on."""
-    setup = live.setup
-    with sole_daemon(setup.state_file), Store(setup.state_file, write=True) as store:
-        daemon = Daemon(setup, Fleet(store), record_to)
+
+    async def work(store: Store) -> None:
+        daemon = Daemon(live.setup, Fleet(store), record_to)
         daemon.live = live
-        running = asyncio.create_task(daemon.run())
-        loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, daemon.ask_to_reload)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, lambda: running.cancelling() or running.cancel())
-        with suppress(asyncio.CancelledError):
-            await running
+        try:
+            await daemon.run()
+        finally:
+            loop.add_signal_handler(signal.SIGHUP, reload_later)
+
+    def stop() -> None:
+        systemd.notify("STOPPING=1")
+        if not running.cancelling():
+            running.cancel()
+
+    loop, running = asyncio.get_running_loop(), asyncio.create_task(lead(live, work))
+    loop.add_signal_handler(signal.SIGHUP, reload_later)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await running
 
 
 class Daemon:
@@ -91,20 +103,20 @@ class Daemon:
         try:
             async with self._tasks:
                 self._configure(self._setup)
-                self.live.active = Active(self._fleet, self._warnings, self._observer, self._wake.set)
+                self.live.active = Active(self._fleet, self._warnings, self._observer, self._wake.set, self._learner)
                 await self.live.prepare(self._setup)
                 # A full collection would otherwise walk through all that has been imported, and stall the loop.
                 gc.freeze()
                 log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
                 systemd.notify("READY=1")
                 self._tasks.create_task(self._learner.run())
+                self._tasks.create_task(Bookkeeper(self.live, self._fleet, self._warn).run())
                 if interval_s := systemd.watchdog_interval_s():
                     self._tasks.create_task(self._feed_watchdog(interval_s))
                 while True:
                     await self._turn()
         finally:
             self.live.active = self.live.cycle = None
-            systemd.notify("STOPPING=1")
             await self._observer.signals.close()
             await self._pool.close()
             await self._fleet.flush()
@@ -137,6 +149,7 @@ class Daemon:
         plan = self._planner(snapshot)
         planning_s = time.monotonic() - began_at
         self._apply(plan, snapshot.now)
+        keep_holds(self._fleet, snapshot.now)
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
         self._warn("schedds", f"no answer from {', '.join(silent)}" if silent and not snapshot.stale else None)
@@ -193,6 +206,7 @@ class Daemon:
             parts=observer.sorted.parts,
             unjudged=tuple(observer.sorted.unjudged),
         )
+        self._fleet.store.check_lead()
         # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.
         with suppress(PoolError):
             for problem in await self._pool.steer(request):
@@ -205,7 +219,7 @@ class Daemon:
             setup = await asyncio.to_thread(load_setup, self._setup.source.path)
             for key, old, new in (
                 ("name", self._setup.config.name, setup.config.name),
-                ("state", self._setup.state_file, setup.state_file),
+                ("state", (self._setup.state, self._setup.state_file), (setup.state, setup.state_file)),
             ):
                 if new != old:
                     raise ConfigError(setup.source.locate((key,), "a reload cannot change this. Restart the daemon"))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from overlay.config.budget import current_budget
 from overlay.config.design import Design
 from overlay.config.schema import Signal
+from overlay.config.software import LACKS
 from overlay.daemon.downtimes import by_shape
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.predictions import Forecast
@@ -63,7 +64,7 @@ class Observer:
         )
 
     async def _read_pool(self, setup: Setup, pool: Pool) -> None:
-        facts = sorted({name for design in setup.designs.values() for name in design.detected})
+        facts = sorted({LACKS, *(name for design in setup.designs.values() for name in design.detected)})
         await self.signals.refresh(setup)
         cut_short: tuple[JobRun, ...] = ()
         for _ in range(2):
@@ -126,6 +127,7 @@ class Observer:
                 budget = replace(budget, spent=await self._fleet.spent(name, budget, now))
             shapes = tuple(self._shape(setup.designs[shape_key(name, shape)], now) for shape in config.shapes)
             closed = known.error if known and known.error else "not surveyed yet" if name in unreconciled else None
+            closed = str(self._fleet.notes.holds.sites.get(name) or "") or closed
             sites.append(setup.site(name, shapes, budget, closed))
         return tuple(sites)
 
@@ -171,7 +173,8 @@ class Observer:
             self._dead_seen_at = time.time()
 
     def _welcome(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> None:
-        self._newly_joined.append(drone)
+        if not slot.facts.get(LACKS):
+            self._newly_joined.append(drone)
         if difference := self._health.compare(drone, slot.size, slot.facts, design, now):
             self._fleet.tell(drone.name, difference.removeprefix(f"drone {drone.name} "), now, logging.WARNING)
 
@@ -215,6 +218,7 @@ class Observer:
     def _as_seen(self, drone: Drone, setup: Setup, forecast: Forecast, now: float) -> Drone:
         shape = design.shape if (design := setup.designs.get(drone.shape_key)) else None
         drone = replace(drone, used=self.view.used.get(drone.name, NOTHING), jobs=forecast.jobs.get(drone.name, ()))
+        drone = replace(drone, paused=True) if drone.name in self._fleet.notes.holds.drones else drone
         if (slot := self.view.slots.get(drone.name)) is None or drone.state not in (State.SERVING, State.DRAINING):
             return replace(drone, free_by_node=shape.free_by_node) if shape and shape.nodes > 1 else drone
         if not slot.nodes:

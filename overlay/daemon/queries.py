@@ -13,6 +13,7 @@ from overlay.daemon.deferred import Deferred, allowance, put_off
 from overlay.daemon.downtimes import by_shape, present
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.holds import Hold, Holds
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
 from overlay.daemon.signals import Signals
@@ -42,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 class SiteStatus(Struct, kw_only=True):
-    state: str  # ok, full, paused, down, unreachable or removed
+    state: str  # ok, full, paused, draining, down, unreachable or removed
     drones: int
     pending: int
     cores: int
@@ -53,6 +54,7 @@ class SiteStatus(Struct, kw_only=True):
     signals: dict[Kind, Reading]
     most_draw_w: float  # of its drones, with every core busy
     downtimes: dict[str, list[Downtime]]  # by shape: the present one and those to come
+    hold: Hold | None
 
 
 class Status(Struct, kw_only=True):
@@ -62,6 +64,7 @@ class Status(Struct, kw_only=True):
     sites: dict[str, SiteStatus]
     drones: list[Drone]
     deferred: Deferred
+    holds: Holds
 
 
 class JobExplanation(Struct, kw_only=True):
@@ -76,11 +79,11 @@ class JobExplanation(Struct, kw_only=True):
 
 
 async def status(setup: Setup) -> Status:
-    with Store(setup.state_file, write=False) as store:
+    with Store(setup.state, write=False) as store:
         fleet, now = Fleet(store), time.time()
         sites = {site.name: site for site in await Observer(fleet).sites(setup)}
     removed = {drone.site: Site(name=drone.site, shapes=()) for drone in fleet.live() if drone.site not in sites}
-    running = daemon_runs(setup.state_file)
+    running = daemon_runs(setup.state)
     await (signals := Signals()).refresh(setup, forecast=False)
     readings, troubles = signals.readings(setup.config, now), filter(None, signals.troubles(setup.config, now).values())
     expiring = filter(None, [expiry_warning(setup, now)])
@@ -89,15 +92,16 @@ async def status(setup: Setup) -> Status:
         daemon_running=running,
         warnings=list(dict.fromkeys([*(fleet.notes.warnings if running else []), *troubles, *expiring])),
         sites={
-            name: _site_status(setup, fleet, site, readings.get(name, {}), now)
+            name: site_status(setup, fleet, site, readings.get(name, {}), now)
             for name, site in (sites | removed).items()
         },
-        drones=fleet.live(),
+        drones=[replace(drone, paused=drone.name in fleet.notes.holds.drones) for drone in fleet.live()],
+        holds=fleet.notes.holds,
         deferred=fleet.notes.deferred if running else Deferred(),
     )
 
 
-def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Reading], now: float) -> SiteStatus:
+def site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Reading], now: float) -> SiteStatus:
     error = known.error if (known := fleet.notes.sites.get(site.name)) else None
     downtimes = by_shape(setup.config.sites[site.name], known, now) if site.shapes else {}
     down = present(downtimes, now)
@@ -109,8 +113,12 @@ def _site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Rea
     full = all(fleet.notes.health.is_full(setup.designs[shape.key].digest, now) for shape in site.shapes)
     state = "full" if full else "paused" if all(shape.paused for shape in site.shapes) else "ok"
     held = Allowance(site, fleet.live(site.name), now)
+    state = "down" if down else "unreachable" if error else state
+    if hold := fleet.notes.holds.sites.get(site.name):
+        state = "draining" if hold.drain and held.drones else "paused"
     return SiteStatus(
-        state="removed" if not site.shapes else "down" if down else "unreachable" if error else state,
+        state=state if site.shapes else "removed",
+        hold=hold,
         drones=held.drones,
         pending=held.pending,
         cores=held.cores,
@@ -130,7 +138,7 @@ async def snapshot(setup: Setup) -> Snapshot:
 
 
 def story(setup: Setup, drone: str) -> Story | None:
-    with Store(setup.state_file, write=False) as store:
+    with Store(setup.state, write=False) as store:
         return store.story(drone)
 
 
@@ -147,7 +155,12 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
             unread = nodes.unread.get((report.job_class.workflow, cluster)) if report.job_class else None
             route = next((route for route in plan.routes if route.job_class == class_id), None)
             if job := report.job_class:
+                for key in shapes.keys() - job.shapes:
+                    if cause := fleet.notes.health.correction_cause(setup.designs[key].digest, taken.now):
+                        shapes[key].append(cause)
                 for key in job.shapes:
+                    if hold := fleet.notes.holds.sites.get(key.partition("/")[0]):
+                        shapes[key].append(f"its site was {hold}")
                     if pause := fleet.notes.health.shunning(setup.designs[key].digest, job.id, taken.now):
                         shapes[key].append(f"not launched until {moment(pause.until)}: {pause.cause}")
                     if paused := fleet.notes.health.pause(setup.designs[key].digest, taken.now):
@@ -166,8 +179,8 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     summary = f"{who} get a drone now. {plan.waits[job.id]}"
                 for key, obstacle in _downtimes_against(job, taken):
                     shapes[key].append(obstacle)
-                summary += _on_their_way(job, taken) + _room_passed_over(job, route, taken)
-                running = daemon_runs(setup.state_file)
+                summary += _on_their_way(job, taken) + _room_passed_over(job, route, taken) + _room_paused(job, taken)
+                running = daemon_runs(setup.state)
                 if not all(report.obstacles.values()):
                     summary = put_off(report, route if running else None, taken.now) or summary
                 if not running:
@@ -227,14 +240,19 @@ def _room_passed_over(job: JobClass, route: Route | None, taken: Snapshot) -> st
         drone.site
         for drone in taken.drones
         if route and route.sites and drone.site not in route.sites
-        if drone.kind in job.kinds and not drone.retiring and drone.holds(job.need)
+        if drone.kind in job.kinds and not (drone.retiring or drone.paused) and drone.holds(job.need)
     }
     return f". Cores are free at {', '.join(sorted(sites))}, but its route keeps it from there" if sites else ""
 
 
+def _room_paused(job: JobClass, taken: Snapshot) -> str:
+    names = [d.name for d in taken.drones if d.paused and not d.retiring and d.kind in job.kinds and d.holds(job.need)]
+    return f". There is room on {counted(len(names), 'drone')} that an admin has paused: {names[0]}" if names else ""
+
+
 @asynccontextmanager
 async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Fleet, Sorted]]:
-    with Store(setup.state_file, write=False) as store:
+    with Store(setup.state, write=False) as store:
         observer = Observer(fleet := Fleet(store), once=True)
         async with Pool(setup.config.pool) as pool:
             await observer.look(setup, pool)

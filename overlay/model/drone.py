@@ -66,6 +66,7 @@ class Drone(Struct, frozen=True, kw_only=True):
     joules: float | None = None  # what it drew in all, if its site measured that
     energy_source: EnergySource | None = None
 
+    paused: bool = False  # an admin keeps it from every new job. Not stored
     least_walltime_s: int | None = None  # it may be granted as little as this, to start sooner. Not stored
 
     # What the pool shows now. Not stored.

@@ -56,7 +56,7 @@ def _worth_trying(snapshot: Snapshot, held: list[tuple[JobClass, Booking]]) -> l
     free = [
         (drone.size.cores - drone.used.cores, drone.ends_at - snapshot.now, drone.site)
         for drone in snapshot.drones
-        if drone.kind and drone.ends_at and not drone.retiring and drone.used.cores < drone.size.cores
+        if drone.kind and drone.ends_at and not (drone.retiring or drone.paused) and drone.used.cores < drone.size.cores
     ]
     free.sort(reverse=True)
     able: list[tuple[float, int, JobClass]] = []

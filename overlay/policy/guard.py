@@ -12,6 +12,9 @@ from overlay.policy.allowance import Allowance, allowances, drones_by_site
 from overlay.policy.downtimes import in_the_way
 from overlay.policy.power import kept_from_jobs
 
+# By this width, drones/orders.sh knows a gap that it must keep when the daemon is away.
+PAUSED_CORES = 999_999
+
 
 def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
     """Drop the launches that pass a limit or budget, and retire what a lowered or removed one no longer covers."""
@@ -41,11 +44,15 @@ def _with_drones_closed(snapshot: Snapshot, orders: tuple[Order, ...]) -> tuple[
     closed = [
         Order(
             drone=drone.name,
-            reason="another job could pass the site's power cap",
-            gap=Gap(began_at=int(drone.requested_at), ends_at=int(drone.requested_at), for_cores=drone.size.cores + 1),
+            reason="an admin keeps it from new jobs" if drone.paused else "another job could pass the site's power cap",
+            gap=Gap(
+                began_at=int(drone.requested_at),
+                ends_at=int(drone.requested_at),
+                for_cores=PAUSED_CORES if drone.paused else drone.size.cores + 1,
+            ),
         )
         for drone in snapshot.drones
-        if drone.name in kept and drone.started_at is not None
+        if drone.name in kept and (drone.paused or drone.started_at is not None)
     ]
     return (*(order for order in orders if order.drone not in kept), *closed)
 

@@ -68,7 +68,7 @@ class Outlook:
             events: list[Event] = []
             for n, drone in enumerate(drones):
                 ends_at = drone.ends_at or 0
-                if not drone.retiring:
+                if not (drone.retiring or drone.paused):
                     events += [(job.ends_at, n, job.cores, ends_at) for job in drone.jobs]
                 # Where the ends of its jobs are not known, it may stay to its own.
                 gone_at = self._now + self.horizon_s(drone) if drone.jobs or not drone.used.cores else ends_at

@@ -12,8 +12,8 @@ def drawn_w(site: Site, drone: Drone, busy_cores: int) -> float:
 
 
 def kept_from_jobs(snapshot: Snapshot) -> set[str]:
-    """The drones that must start no job while a site is on its way down to a cap that has fallen."""
-    kept: set[str] = set()
+    """The drones that must start no job while a site is on its way down to a cap, and the paused ones."""
+    kept = {drone.name for drone in snapshot.drones if drone.paused}
     for site in snapshot.sites:
         if site.power_w is None:
             continue

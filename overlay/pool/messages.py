@@ -14,6 +14,8 @@ from overlay.model.snapshot import ForeignSlot
 
 # How the warning about a schedd begins, from which other commands learn of it.
 REFUSES_EDITS = "cannot edit jobs at {}"
+# A reason for waiting to which the pool's process adds the cause.
+NO_SHAPE = "fits no shape"
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -87,9 +89,17 @@ class WorkflowView(Struct, kw_only=True):
     nodes: list[NodeJobs] = field(default_factory=list)
 
 
+class Members(Struct, frozen=True, array_like=True, gc=False):
+    """The jobs of one class."""
+
+    schedd: str
+    stretches: tuple[int, ...]  # of ids, in threes: a cluster, and its first and last process
+
+
 class PoolView(Struct, frozen=True, kw_only=True):
     jobs: tuple[JobClass, ...] = ()
     submissions: dict[str, Submission] = field(default_factory=dict)  # by job class
+    members: dict[str, Members] = field(default_factory=dict)  # likewise
     running: tuple[JobRun, ...] = ()  # anywhere in the pool
     cut_short: tuple[JobRun, ...] = ()  # the last runs of jobs that wait again, each given once
     slots: dict[str, DroneSlot] = field(default_factory=dict)  # by drone
@@ -147,6 +157,8 @@ class Steer(Struct, tag=True):
     # By class of nodes, as observed, and then by cluster: the class that the routes know them by.
     parts: dict[str, dict[int, str]] = field(default_factory=dict)
     unjudged: tuple[tuple[str, int], ...] = ()  # by class and cluster: nodes that are to be left as they are
+    reasons: dict[str, str] | None = None  # by class, as the routes know it: why its jobs wait
+    board: str | None = None  # packed, if it is due. An empty one withdraws it
 
 
 class Inspect(Struct, tag=True):
@@ -168,6 +180,12 @@ class Visit(Struct, tag=True):
     drain: bool
 
 
+class AskLacks(Struct, tag=True):
+    """Answered with what one drone's startds did not find."""
+
+    drone: str
+
+
 class ListSchedds(Struct, tag=True):
     pass
 
@@ -184,4 +202,4 @@ class History(Struct, frozen=True):
     cursor: str  # empty while the history is
 
 
-Request = Observe | Steer | Inspect | CheckRights | Visit | ListSchedds | ReadHistory
+Request = Observe | Steer | Inspect | CheckRights | Visit | AskLacks | ListSchedds | ReadHistory

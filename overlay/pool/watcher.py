@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterator
 
 import htcondor2
+from classad2 import ClassAd
 
 from overlay.model.history import Submission
 from overlay.model.job import JobClass
 from overlay.model.resources import NOTHING, Resources
 from overlay.pool import ads, leeway
 from overlay.pool.matching import Matcher
-from overlay.pool.messages import Interest, Leeway, NodeJobs, PoolView, WorkflowView
+from overlay.pool.messages import Interest, Leeway, Members, NodeJobs, PoolView, WorkflowView
 from overlay.pool.queue import JobId, Queue, Running, Waiting
 from overlay.pool.slots import Slots
 
@@ -63,7 +64,7 @@ class Watcher:
             self._asked_by_jobs = {name for profile in profiles for name in profile.asks_of_slots}
             if self._asked_by_jobs <= asked:
                 break
-        self.members = {job.id: (job, q, ids) for q in self.queues.values() for job, ids in self._classes(q, slots)}
+        self.members = {job.id: (job, q, ids) for q in self.queues.values() for job, ids in self.classes(q, slots.kinds)}
         self.drones = len(slots.drones)
         silent = {name: queue.error for name, queue in self.queues.items() if queue.error}
         stale = None
@@ -73,6 +74,7 @@ class Watcher:
         return PoolView(
             jobs=tuple(job for job, _, _ in self.members.values()),
             submissions={key: queue.waiting[ids[0]].submission for key, (_, queue, ids) in self.members.items()},
+            members={key: Members(queue.name, _stretches(ids)) for key, (_, queue, ids) in self.members.items()},
             running=tuple(job.run for queue in self.queues.values() for job in queue.running.values()),
             cut_short=tuple(run for queue in self.queues.values() for run in queue.take_cut_short()),
             slots=slots.drones,
@@ -99,7 +101,7 @@ class Watcher:
             if name not in listed and time.monotonic() - queue.answered_at > FORGET_SCHEDD_S:
                 del self.queues[name]
 
-    def _classes(self, queue: Queue, slots: Slots) -> Iterator[tuple[JobClass, list[JobId]]]:
+    def classes(self, queue: Queue, slots: dict[str, ClassAd]) -> Iterator[tuple[JobClass, list[JobId]]]:
         now = time.time()
         alike: dict[tuple[object, ...], list[JobId]] = {}
         limits: dict[JobId, tuple[float | None, float | None]] = {}
@@ -124,7 +126,7 @@ class Watcher:
             profile, fit = job.profile, self.matcher.fit(job.profile)
             runtime_s, basis = self.matcher.runtime(job, fit, now)
             if profile.digest not in kinds:
-                kinds[profile.digest] = self.matcher.kinds(profile, slots.kinds)
+                kinds[profile.digest] = self.matcher.kinds(profile, slots)
             lineage = queue.dagmen.lineage(job.link)
             start_by = deadline = None
             if ids[0] in limits:
@@ -210,3 +212,13 @@ class Watcher:
                 if (node := ads.startd_in(slot)) in used_on:
                     used_on[node] = used_on[node].plus(need)
         return used, used_on
+
+
+def _stretches(ids: list[JobId]) -> tuple[int, ...]:
+    flat: list[int] = []
+    for cluster, proc in ids:
+        if flat and flat[-3] == cluster and flat[-1] == proc - 1:
+            flat[-1] = proc
+        else:
+            flat += cluster, proc, proc
+    return tuple(flat)
