@@ -16,12 +16,13 @@ from msgspec.structs import replace
 
 from overlay.config.reader import ConfigError, suggest
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.leadership import lead
+from overlay.daemon.live import Live
 from overlay.daemon.loop import Daemon
 from overlay.model.plan import Plan
 from overlay.model.snapshot import Snapshot
 from overlay.policy.demand import Reading, follow
 from overlay.setup import Setup, load_setup
-from overlay.store.lock import sole_daemon
 from overlay.store.store import Store
 
 
@@ -99,13 +100,17 @@ class _Driver:
             await thread
 
     async def _serve(self) -> None:
-        with sole_daemon(self._setup.state_file), Store(self._setup.state_file, write=True) as store:
-            running = asyncio.create_task(Daemon(self._setup, Fleet(store), planner=self._plan).run())
-            while not (running.done() or self._stop.is_set()):
-                await asyncio.wait([running], timeout=0.5)
-            running.cancel()
-            with suppress(asyncio.CancelledError):
-                await running
+        async def work(store: Store) -> None:
+            daemon = Daemon(live.setup, Fleet(store), planner=self._plan)
+            daemon.live, self._was_stale = live, True  # another daemon may have led meanwhile
+            await daemon.run()
+
+        running = asyncio.create_task(lead(live := Live(self._setup), work))
+        while not (running.done() or self._stop.is_set()):
+            await asyncio.wait([running], timeout=0.5)
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
 
     def _plan(self, snapshot: Snapshot) -> Plan:
         pools = self._pools

@@ -12,6 +12,7 @@ from overlay.config.minting import read_signing_key
 from overlay.config.reader import Keys, Source, suggest
 from overlay.config.schema import Config, PolicyConfig, Signal, SiteConfig
 from overlay.config.signals import signals_of
+from overlay.config.state import Postgres, postgres_of
 from overlay.config.token import read_key, read_tokens
 from overlay.model.runtime import default_runtime
 from overlay.model.site import Budget, Limits, Shape, Site, shape_key
@@ -30,9 +31,9 @@ class Setup(Struct, frozen=True):
     designs: dict[str, Design]
 
     @property
-    def state(self) -> Path:
+    def state(self) -> Path | Postgres:
         """What `Store` opens."""
-        return self.state_file
+        return postgres_of(self.config.state, self.config.postgres) or self.state_file
 
     @property
     def default_runtime_s(self) -> int:

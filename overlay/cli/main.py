@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from overlay.cli.accounts import migrate, report
+from overlay.cli.admin import drain, pause, resume, token
 from overlay.cli.bench import bench, compare
 from overlay.cli.forecast import forecast
 from overlay.cli.importing import importing
@@ -15,7 +17,9 @@ from overlay.cli.init import init
 from overlay.cli.model import model
 from overlay.cli.options import config_option, json_option
 from overlay.cli.probe import probe
+from overlay.cli.researcher import admins_setup, estimate, instance_option
 from overlay.cli.simulate import simulate
+from overlay.cli.submit import submit
 from overlay.model.errors import BadInput, Failure
 
 
@@ -36,7 +40,9 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
 
 
-for command in (init, probe, simulate, bench, compare, model, forecast, importing):
+for command in (init, probe, estimate, simulate, bench, compare, model, forecast, importing, report, migrate, submit):
+    main.add_command(command)
+for command in (pause, resume, drain, token):
     main.add_command(command)
 
 
@@ -146,22 +152,31 @@ def plan(path: Path, saved: Any, as_json: bool) -> None:
 @main.command()
 @config_option
 @click.argument("subject", metavar="JOB_OR_DRONE")
+@instance_option
 @json_option
-def explain(path: Path, subject: str, as_json: bool) -> None:
-    """Say why a job (12, 12.3 or SCHEDD#12.3) waits or ran where it did, or tell a drone's story."""
+def explain(path: Path, subject: str, instance: str | None, as_json: bool) -> None:
+    """Say why a job (12, 12.3 or SCHEDD#12.3) waits or ran where it did, or tell a drone's story.
+
+    For a job it needs no configuration.
+    """
     import asyncio
 
     from overlay.cli.printing import print_jobs, print_story
     from overlay.cli.tables import print_json
+    from overlay.client import explain, sources
     from overlay.daemon import queries
-    from overlay.setup import load_setup
 
     if job := re.fullmatch(r"(?:([^#]+)#)?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:#[0-9]+)?", subject):
-        proc = int(job[3]) if job[3] else None
-        if not (jobs := asyncio.run(queries.explain_jobs(load_setup(path), job[1], int(job[2]), proc))):
-            raise Failure(f"No schedd has job {subject} in its queue or its history.")
+        which = job[1], int(job[2]), int(job[3]) if job[3] else None
+        if setup := admins_setup(path):
+            if not (jobs := asyncio.run(queries.explain_jobs(setup, *which))):
+                raise Failure(f"No schedd has job {subject} in its queue or its history.")
+        elif not (jobs := explain.explain_jobs(sources.of_researcher(instance), *which)):
+            raise Failure(f"The schedd has no job {subject} in its queue or its history. Name another as SCHEDD#ID.")
         (print_json if as_json else print_jobs)(jobs)
-    elif story := queries.story(load_setup(path, credentials=False), subject):
+    elif not (setup := admins_setup(path, credentials=False)):
+        raise BadInput(f"{subject!r} is no job id like 12.3. For a drone's story, name the configuration with -c.")
+    elif story := queries.story(setup, subject):
         (print_json if as_json else print_story)(story)
     else:
         raise Failure(f"No drone is called {subject!r}. Give a name from `overlay status`, or a job id like 12.3.")

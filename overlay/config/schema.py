@@ -50,6 +50,7 @@ class PoolConfig(Section, frozen=True, kw_only=True):
     collector: Collectors
     token_file: Path | None = None
     timeout_s: Duration = field(default=120, name="timeout")
+    publish: bool = True
 
 
 class JobsConfig(Section, frozen=True, kw_only=True):
@@ -164,6 +165,11 @@ class ShapeConfig(_Shape, frozen=True, kw_only=True):
     @property
     def held_cores(self) -> int:
         return self.cores * self.nodes
+
+    @property
+    def core_price(self) -> float:
+        """Of a core-hour, with its part of the GPUs."""
+        return self.price + self.gpu_price * self.gpus / self.cores
 
 
 class LimitsConfig(Section, frozen=True, kw_only=True):

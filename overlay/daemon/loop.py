@@ -23,6 +23,7 @@ from overlay.daemon.fleet import Fleet, KnownSite
 from overlay.daemon.leadership import lead, reload_later
 from overlay.daemon.learner import Learner
 from overlay.daemon.live import Active, Cycle, Live
+from overlay.daemon.notices import Notices
 from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
@@ -88,6 +89,7 @@ class Daemon:
         self._observer = Observer(fleet, signals=Signals(Pollers(Cache(setup.state_file))))
         self._learner = Learner(setup, fleet, self._warn)
         self._runners: dict[str, tuple[SiteRunner, asyncio.Task[None]]] = {}
+        self._notices = Notices(fleet.store)
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
         self._reload_wanted = False
@@ -162,7 +164,7 @@ class Daemon:
         self._forget_drained_sites()
         await self._fleet.flush()
         self.live.at_ease.set()
-        await self._steer(plan)
+        await self._steer(plan, snapshot)
         self.live.publish(
             Cycle(
                 setup=self._setup,
@@ -193,9 +195,11 @@ class Daemon:
             self._fleet.add(launch.drone(name, design.shape, design.digest, now), now)
             self._runners[launch.site][0].wake.set()
 
-    async def _steer(self, plan: Plan) -> None:
+    async def _steer(self, plan: Plan, snapshot: Snapshot) -> None:
         drains = tuple(drone.name for drone in self._fleet.live() if drone.retiring and drone.state is State.DRAINING)
         observer = self._observer
+        board, why = await self._notices.make(snapshot, plan, observer.interest(self._setup), self._setup.config.pool)
+        self._warn("board", self._notices.trouble)
         request = Steer(
             routes=plan.routes,
             drains=drains,
@@ -205,6 +209,8 @@ class Daemon:
             screening=observer.screening,
             parts=observer.sorted.parts,
             unjudged=tuple(observer.sorted.unjudged),
+            reasons=why,
+            board=board,
         )
         self._fleet.store.check_lead()
         # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.

@@ -11,6 +11,7 @@ from overlay.config.drone import SigningKey
 from overlay.config.minting import mint
 from overlay.config.schema import PoolConfig, Signal
 from overlay.config.signals import signal_notes, signals_of, sources, stale_s
+from overlay.config.state import Postgres
 from overlay.model.wording import moment
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import Right
@@ -30,6 +31,7 @@ async def rehearse(setup: Setup) -> list[Right]:
         *(_signed(pool, key) for key in dict.fromkeys(d.signing_key for d in setup.designs.values()) if key),
         *(_site(setup, name) for name in setup.config.sites),
         _signals(setup),
+        asyncio.to_thread(_database, setup),
     )
     return [right for rights in found for right in rights]
 
@@ -50,6 +52,18 @@ def signal_remarks(setup: Setup) -> list[str]:
                 if warning := track.reading(time.time()).warning:
                     remarks.append(f"sites.{name}.{kind}: {warning}.")
     return remarks
+
+
+def _database(setup: Setup) -> list[Right]:
+    if not isinstance(setup.state, Postgres):
+        return []
+    from overlay.store.store import Store, StoreError
+
+    try:
+        with Store(setup.state, write=False):
+            return [Right("read the state")]
+    except StoreError as error:
+        return [Right("read the state", str(error))]
 
 
 async def _signals(setup: Setup) -> list[Right]:

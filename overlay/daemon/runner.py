@@ -144,11 +144,11 @@ class SiteRunner:
         listed = [(drone, rows[drone.name]) for drone in self._fleet.live(self.name) if drone.name in rows]
         doomed = [row.remote_id for drone, row in listed if drone.retiring and row.phase is Phase.PENDING]
         if doomed:
-            await backend.cancel(doomed[:BATCH], only_pending=True)
+            await self._cancel(backend, doomed[:BATCH], only_pending=True)
         if stuck := [(drone, row) for drone, row in listed if _is_overdue(drone, row)][:BATCH]:
             for drone, _ in stuck:
                 self._fleet.report(drone.name, Retire("it has outlived its walltime"), time.time())
-            await backend.cancel([row.remote_id for _, row in stuck], only_pending=False)
+            await self._cancel(backend, [row.remote_id for _, row in stuck], only_pending=False)
         # What is left of an ended drone goes with its log, if we know the drone.
         spent = [
             row.remote_id
@@ -156,7 +156,11 @@ class SiteRunner:
             if row.remains and (row.phase is not Phase.ENDED or name not in self._fleet.drones)
         ]
         if spent := spent + (self._deserted(listed, machine) if machine else []):
-            await backend.cancel(spent[:BATCH], only_pending=False)
+            await self._cancel(backend, spent[:BATCH], only_pending=False)
+
+    async def _cancel(self, backend: Backend, remote_ids: list[str], *, only_pending: bool) -> None:
+        self._fleet.store.check_lead()
+        await backend.cancel(remote_ids, only_pending=only_pending)
 
     def _retire_outwaited(self, rows: Mapping[str, Listed]) -> None:
         """A drone whose own token no longer covers its walltime. That is no fault of its shape's."""
@@ -190,6 +194,7 @@ class SiteRunner:
         await self._fleet.flush()
         accounted = await self._accounted(backend, ended, deadline_s)
         submitted = [drone.name for drone in ended if drone.submitted_at or drone.remote_id]
+        self._fleet.store.check_lead()
         async with asyncio.timeout(deadline_s):
             logs = await backend.collect_logs(submitted) if submitted else {}
         for drone in ended:
@@ -266,6 +271,7 @@ class SiteRunner:
         design, default_runtime_s = self.setup.designs[drone.shape_key], self.setup.default_runtime_s
         # A reload may have shortened the shape since the drone was planned.
         design = design.lasting(min(drone.walltime_s, design.shape.walltime_s), drone.least_walltime_s)
+        fleet.store.check_lead()
         try:
             if (prepared := self._stager.ready(design) if self._stager else design) is None:
                 return
@@ -275,7 +281,12 @@ class SiteRunner:
         if key := (design := prepared).signing_key:
             fleet.notes.start_by[name] = time.time() + key.queue_wait_s
         fleet.report(name, Submitting(), time.time())
-        await fleet.flush()
+        try:
+            await fleet.flush()
+        except StoreError:
+            fleet.report(name, Retire("it could not be stored"), time.time())
+            fleet.report(name, Rejected("never submitted"), time.time())
+            raise
         try:
             script = drone_script(name, design, idle_exit_s=drone.idle_exit_s, default_runtime_s=default_runtime_s)
             async with asyncio.timeout(deadline_s):

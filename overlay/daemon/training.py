@@ -55,7 +55,7 @@ class Knowledge(Struct, kw_only=True):
 
 async def train_now(setup: Setup) -> Trained:
     file = ModelFile(setup.state_file)
-    with Store(setup.state_file, write=False) as store:
+    with Store(setup.state, write=False) as store:
         # The cursors come first: a daemon may store more in between.
         cursors, stored, expected = Runs(store).cursors(), Runs(store).all(), Fleet(store).notes.trained
     found, running = await _from_pool(setup, cursors)
@@ -101,7 +101,7 @@ async def _from_pool(setup: Setup, cursors: dict[str, str]) -> tuple[list[JobRun
 
 def knowledge(setup: Setup) -> Knowledge:
     file, now = ModelFile(setup.state_file), time.time()
-    with Store(setup.state_file, write=False) as store:
+    with Store(setup.state, write=False) as store:
         runs, notes = Runs(store).all(), Fleet(store).notes
     models, trouble = read_models(file, expected=notes.trained)
     warnings = [trouble] if trouble else []

@@ -7,6 +7,9 @@ from msgspec import Struct
 from overlay.model.history import JobRun
 from overlay.model.site import Shape, Site
 
+# Of an idle and a busy core, for sharing a measurement in a shape that has no watts. Only their ratio matters.
+ASSUMED_WATTS = 1.0, 3.0
+
 
 class Rates(Struct, frozen=True, kw_only=True):
     """Of the place and the time of a run."""

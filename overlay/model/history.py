@@ -36,9 +36,11 @@ class JobRun(Struct, frozen=True, kw_only=True, gc=False):
     energy_source: EnergySource | None = None
     # Known from the history, and None in runs that an earlier release stored.
     name: str | None = None  # as its owner gave it: any printable text
+    account: str | None = None  # its Owner, which unlike `submission.owner` nobody can choose
     node: str | None = None  # the host in its slot's name
     exit_code: int | None = None  # None if it was killed, removed, held or evicted
     exit_signal: int | None = None
     queued_at: float | None = None  # only of a first attempt
     bytes_in: int | None = None
     bytes_out: int | None = None
+    read_s: float | None = None  # spent fetching inputs from storage

@@ -114,6 +114,7 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
         finished=completed and not resumed and not signalled,
         cpu_s=cpu_s if counted else None,
         name=one_line(next(filter(None, (ads.text(ad, name) for name in NAMES)), "")[:100]) or None,
+        account=ads.text(ad, "Owner") or None,
         node=slot.rpartition("@")[2] or None,
         exit_code=_whole(ad, "ExitCode") if completed and not signalled else None,
         exit_signal=_whole(ad, "ExitSignal") if completed and signalled else None,
@@ -126,7 +127,7 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
         mean_s = (number("RemoteWallClockTime") - ran_s) / restarts
         if (before_s := min(mean_s, started_at - before_at, ran_s if last.finished else LONGEST_RUN_S)) >= 1:
             cut = JobRun(job=last.job, submission=last.submission, started_at=before_at, finished=False, name=last.name)
-            yield replace(cut, ended_at=before_at + before_s)
+            yield replace(cut, ended_at=before_at + before_s, account=last.account)
     yield last
 
 

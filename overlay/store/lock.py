@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from overlay.store.store import StoreError
+from overlay.config.state import Postgres
+from overlay.store.lease import LEADER
+from overlay.store.store import Store, StoreError
 
 
 @contextmanager
@@ -36,7 +38,11 @@ def sole_daemon(state: Path) -> Iterator[None]:
         yield
 
 
-def daemon_runs(state: Path) -> bool:
+def daemon_runs(state: Path | Postgres) -> bool:
+    if isinstance(state, Postgres):
+        with Store(state, write=False) as store, store.transaction() as connection:
+            # A database that no daemon has seen is read as an empty one in memory.
+            return connection.dialect.name == "postgresql" and connection.scalar(LEADER) is not None
     try:
         with _lock_file(state).open() as file:
             return not _try(file.fileno(), fcntl.LOCK_SH)

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 
 from overlay.model.drone import Drone
 from overlay.model.history import JobRun, Submission
-from overlay.store.store import Store, drone_in, put
+from overlay.store.store import Store, batches, drone_in, put
 from overlay.store.tables import cursors, drones, runs
+from overlay.store.usage import book_stints, stints_in
 
 MOST_RUNS = 50_000
 # Counted back from the newest run, so that a pool which has been quiet keeps what it knew.
@@ -35,7 +36,7 @@ class Runs:
 
     def of_job(self, schedd: str, job_id: str) -> list[JobRun]:
         """A job is named SCHEDD#ID#TIME. Of two that a schedd has given the same id, this is the later."""
-        named = runs.c.job.between(f"{schedd}#{job_id}", f"{schedd}#{job_id}$")
+        named = (runs.c.job >= f"{schedd}#{job_id}") & (runs.c.job <= f"{schedd}#{job_id}$")
         found = self._read(sa.select(runs).where(named).order_by(runs.c.started_at))
         return [run for run in found if run.job == found[-1].job]
 
@@ -46,7 +47,7 @@ class Runs:
     def add(self, ended: Sequence[JobRun]) -> list[JobRun]:
         """Returns those that are news: runs that were not known, and the ends of those known as lower bounds."""
         news: dict[tuple[str, float], JobRun] = {}
-        for batch in _batches(ended):
+        for batch in batches(ended, BATCH):
             known = self._read(sa.select(runs).where(runs.c.job.in_({run.job for run in batch})))
             fresh = merged(known, batch).items() - merged(known, ()).items()
             self.replace([run for _, run in fresh])
@@ -61,7 +62,7 @@ class Runs:
             put(connection, cursors, [{"schedd": schedd, "cursor": cursor}])
 
     def replace(self, changed: Sequence[JobRun]) -> None:
-        for batch in _batches(changed):
+        for batch in batches(changed, BATCH):
             rows = [_row(run) for run in batch]
             with self._store.transaction() as connection:
                 put(connection, runs, rows)
@@ -75,13 +76,20 @@ class Runs:
         return ((drone, self._read(sa.select(runs).where(runs.c.drone == drone.name))) for drone in found)
 
     def _prune(self) -> float:
-        """Returns the time up to which none is kept."""
+        """Returns the time up to which none is kept. The accounts keep their sums."""
         ends = sa.select(runs.c.ended_at).order_by(runs.c.ended_at.desc()).limit(1)
         with self._store.transaction() as connection:
             too_old_at = connection.execute(ends).scalar_one() - OLDEST_S
             until: float = max(too_old_at, connection.scalar(ends.offset(MOST_RUNS)) or 0)
-            connection.execute(sa.delete(runs).where(runs.c.ended_at <= until))
-        return until
+        due = sa.select(runs.c.ended_at).where(runs.c.ended_at <= until).order_by(runs.c.ended_at)
+        while True:
+            with self._store.transaction() as connection:
+                step_at = connection.scalar(due.offset(BATCH).limit(1))
+                leaving = runs.c.ended_at <= (until if step_at is None else step_at)
+                book_stints(connection, list(stints_in(connection, leaving & (runs.c.drone != ""))))
+                connection.execute(sa.delete(runs).where(leaving))
+            if step_at is None:
+                return until
 
     def _read(self, query: sa.Select[*tuple[Any, ...]]) -> list[JobRun]:
         with self._store.transaction() as connection:
@@ -96,10 +104,6 @@ def merged(known: Iterable[JobRun], found: Iterable[JobRun]) -> dict[tuple[str, 
         if (before := attempts.get(key := (run.job, run.started_at))) is None or run.finished > before.finished:
             attempts[key] = run
     return attempts
-
-
-def _batches(many: Sequence[JobRun]) -> Iterator[Sequence[JobRun]]:
-    return (many[start : start + BATCH] for start in range(0, len(many), BATCH))
 
 
 def run_in(row: sa.Row[*tuple[Any, ...]]) -> JobRun:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -13,14 +13,23 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy.dialects import postgresql, sqlite
 
+from overlay.config.state import Postgres
 from overlay.model.drone import Drone
-from overlay.model.errors import Failure
 from overlay.model.resources import Resources
-from overlay.store.tables import drones, events, notes
+from overlay.store.engines import StoreError as StoreError
+from overlay.store.engines import postgres_engine, sqlite_engine, trouble
+from overlay.store.lease import Lease
+from overlay.store.tables import drones, events, notes, spending
+
+T = TypeVar("T")
+
+# PostgreSQL's lock for a change of the schema: any number that is ours alone.
+MIGRATING = 0x6F7665726C6179
 
 
-class StoreError(Failure):
+class NewerSchema(StoreError):
     pass
 
 
@@ -37,28 +46,46 @@ class Story(msgspec.Struct, frozen=True):
 
 
 class Store:
-    def __init__(self, path: Path, *, write: bool) -> None:
-        """Only a writer creates or upgrades the file. A reader upgrades a copy, and finds a missing state empty."""
-        self.path = path
+    def __init__(self, where: Path | Postgres, *, write: bool, lease: Lease | None = None) -> None:
+        """Only a writer creates or upgrades the state. A reader upgrades a copy, and finds a missing state empty."""
+        self.where, self._lease = where, lease
         self._turn = threading.Lock()
-        self._engine = _engine(path if write or path.exists() else None)
+        if isinstance(where, Path):
+            self._engine = sqlite_engine(where if write or where.exists() else None)
+        elif write:
+            self._engine = postgres_engine(where, lease.session if lease else "overlay")
+        else:
+            # As on SQLite, a transaction sees one moment.
+            reading = {"isolation_level": "REPEATABLE READ", "execution_options": {"postgresql_readonly": True}}
+            self._engine = postgres_engine(where, "overlay reader", **reading)
+        try:
+            self._upgrade(write)
+        except StoreError:
+            self._engine.dispose()
+            raise
+
+    def _upgrade(self, write: bool) -> None:
         config = Config()
         config.set_main_option("script_location", "overlay.store:migrations")
         versions = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
         with self.transaction() as connection:
             version = MigrationContext.configure(connection).get_current_revision()
         if version not in (None, *versions):
-            raise StoreError(f"{path} was written by a newer overlay (schema {version}). Upgrade overlay")
+            raise NewerSchema(f"{self.where} was written by a newer overlay (schema {version}). Upgrade overlay")
         if version == versions[0]:
             return
         if not write:
-            copy = _engine(None)
+            if version and isinstance(self.where, Postgres):
+                raise StoreError(f"{self.where} has an older schema ({version}). Let a daemon of this release lead")
+            copy = sqlite_engine(None)
             if version:
                 with self.transaction() as source, copy.connect() as target:
                     _driver(source).backup(_driver(target))
             self._engine.dispose()
             self._engine = copy
         with self.transaction() as connection:
+            if connection.dialect.name == "postgresql":
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATING)))
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 
@@ -68,6 +95,11 @@ class Store:
     def __exit__(self, *_: object) -> None:
         with self._turn:
             self._engine.dispose()
+
+    def check_lead(self) -> None:
+        """Before anything that changes a site or the pool. It does not block."""
+        if self._lease:
+            self._lease.check()
 
     def open_drones(self) -> list[Drone]:
         """Those that live, or whose log is still to be fetched."""
@@ -83,7 +115,7 @@ class Store:
             return Story(drone_in(row), [(at, text) for at, text in connection.execute(told)], row.log)
 
     def spent(self, site: str, since: float) -> tuple[float, float]:
-        """Core-hours and money of the closed drones."""
+        """Core-hours and money of the closed drones. A rolled-up day that `since` cuts counts in full."""
         start = sa.case((drones.c.started_at > since, drones.c.started_at), else_=since)
         core_hours = drones.c.held_cores * (drones.c.ended_at - start) / 3600
         query = sa.select(sa.func.sum(core_hours), sa.func.sum(core_hours * drones.c.price)).where(
@@ -92,9 +124,11 @@ class Store:
             drones.c.started_at.is_not(None),
             drones.c.log.is_not(None),
         )
+        sums = sa.func.sum(spending.c.core_hours), sa.func.sum(spending.c.money)
+        rolled_up = sa.select(*sums).where(spending.c.site == site, spending.c.ends_at > since)
         with self.transaction() as connection:
-            hours, money = connection.execute(query).one()
-        return hours or 0.0, money or 0.0
+            parts = connection.execute(sa.union_all(query, rolled_up)).all()
+        return sum(hours or 0.0 for hours, _ in parts), sum(money or 0.0 for _, money in parts)
 
     def notes(self) -> dict[str, str]:
         with self.transaction() as connection:
@@ -108,29 +142,33 @@ class Store:
             put(connection, drones, [_row(drone, log) for drone, log in changed])
             put(connection, notes, [{"key": key, "value": value} for key, value in noted.items()])
             if told:
-                connection.execute(sa.insert(events), [event._asdict() for event in told])
+                connection.execute(sa.insert(events), [storable(event._asdict()) for event in told])
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        """Under a lease, it either counts before any successor reads, or not at all."""
+        self.check_lead()
         try:
             with self._turn, self._engine.begin() as connection:
+                if self._lease:
+                    self._lease.fence(connection)
                 yield connection
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            cure = "Check the disk and the file's permissions, and that `state` names overlay's own database"
-            raise StoreError(f"{self.path}: {getattr(error, 'orig', error)}. {cure}") from None
+            raise trouble(self.where, error) from None
 
 
-def _engine(path: Path | None) -> sa.Engine:
-    # One connection, which callers take turns at. Without a path it is a database in memory.
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(path) if path else None),
-        poolclass=sa.StaticPool,
-        connect_args={"check_same_thread": False, "isolation_level": None},
-    )
-    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA journal_mode=WAL").close())
-    # The driver would leave schema changes outside the transaction, and a crash could then leave half a migration.
-    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-    return engine
+def prepare(database: Postgres) -> None:
+    """Gives a new database its tables. One that has them is upgraded only by a daemon that leads."""
+    engine = postgres_engine(database, "overlay")
+    try:
+        ready = sa.inspect(engine).has_table("lease")
+    except sa.exc.DBAPIError as error:
+        raise trouble(database, error) from None
+    finally:
+        engine.dispose()
+    if not ready:
+        with Store(database, write=True):
+            pass
 
 
 def _driver(connection: sa.Connection) -> sqlite3.Connection:
@@ -138,9 +176,27 @@ def _driver(connection: sa.Connection) -> sqlite3.Connection:
 
 
 def put(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
+    if rows := [storable(row) for row in rows]:
         connection.execute(sa.delete(table).where(*(key == sa.bindparam(key.name) for key in table.primary_key)), rows)
         connection.execute(sa.insert(table), rows)
+
+
+def add_up(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Adds to the rows with the same keys."""
+    if rows:
+        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+        sums = {column.name: column + insert.excluded[column.name] for column in table.c if not column.primary_key}
+        upsert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+        connection.execute(upsert, [storable(row) for row in rows])
+
+
+def batches(many: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    return (many[start : start + size] for start in range(0, len(many), size))
+
+
+def storable(row: Mapping[str, Any]) -> dict[str, Any]:
+    """PostgreSQL's text holds no NUL."""
+    return {name: value.replace("\0", " ") if type(value) is str else value for name, value in row.items()}
 
 
 def _row(drone: Drone, log: str | None) -> dict[str, Any]:

@@ -28,6 +28,7 @@ drones = Table(
     Column("audited", Boolean, nullable=False, server_default=false()),  # AUDITOR has it as it is here
     Index("drones_by_end", "site", "ended_at"),
     Index("drones_by_request", "requested_at"),
+    Index("drones_by_audit", "audited", "name"),
 )
 
 events = Table(
@@ -49,10 +50,11 @@ runs = Table(
     *(Column(name, Text, nullable=False) for name in ("shape", "drone")),
     Column("ended_at", Double, nullable=False),
     Column("finished", Boolean, nullable=False),
-    *(Column(name, Double) for name in ("cpu_s", "joules", "queued_at")),
-    *(Column(name, Text) for name in ("energy_source", "name", "node")),
+    *(Column(name, Double) for name in ("cpu_s", "joules", "queued_at", "read_s")),
+    *(Column(name, Text) for name in ("energy_source", "name", "node", "account")),
     *(Column(name, BigInteger) for name in ("exit_code", "exit_signal", "bytes_in", "bytes_out")),
     Index("runs_by_end", "ended_at"),
+    Index("runs_by_account", "account", "ended_at"),
     Index("runs_by_drone", "drone", "energy_source"),
 )
 
@@ -87,8 +89,9 @@ sightings = Table(
     Column("job", Text, primary_key=True),
     Column("started_at", Double, primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("drone", "owner", "group")),
-    Column("cores", BigInteger, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in ("cores", "gpus")),
     Column("ended_at", Double, nullable=False),  # 0 while it runs
+    Index("sightings_by_drone", "drone"),
 )
 
 # The sums of the runs that have left `runs` and `sightings` before their drone was rolled up.

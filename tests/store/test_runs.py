@@ -5,7 +5,7 @@ from overlay.model.history import JobRun, Submission
 from overlay.store import runs as module
 from overlay.store.model_file import ModelFile
 from overlay.store.runs import OLDEST_S, Runs
-from overlay.store.store import Store, StoreError
+from overlay.store.store import StoreError
 from tests.builders import NOW
 
 
@@ -15,14 +15,13 @@ def a_run(n, ended_at=NOW, **rest):
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
+def runs(store, monkeypatch):
     monkeypatch.setattr(module, "BATCH", 2)
-    with Store(tmp_path / "state.db", write=True) as store:
-        yield Runs(store)
+    return Runs(store)
 
 
 def test_a_run_is_news_once_and_again_only_if_it_finishes_after_all(runs):
-    many, cut = [a_run(n) for n in range(10, 30)], a_run(1, finished=False)
+    many, cut = [a_run(n) for n in range(10, 30)], a_run(1, finished=False, name="n", bytes_in=2**40, exit_code=0)
     assert runs.add([*many, *many, cut]) == [cut, *many]
     assert runs.add([*many, replace(cut, ended_at=NOW + 1)]) == []
     assert runs.add([whole := replace(cut, finished=True), cut]) == [whole]

@@ -23,33 +23,44 @@ def ended(hours_ago, hours, **rest):
     return a_drone(State.ENDED, started_at=began, ended_at=began + hours * HOUR, outcome=Outcome.DONE, **rest)
 
 
-def test_the_migrations_make_the_schema(path):
-    with Store(path, write=True), sa.create_engine(sa.URL.create("sqlite", database=str(path))).connect() as connection:
+def test_the_migrations_make_the_schema(store):
+    with store.transaction() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_sqlite_writes_ahead(path):
+    with Store(path, write=True), sa.create_engine(sa.URL.create("sqlite", database=str(path))).connect() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
-def test_a_drone_comes_back_whole(path):
+def test_a_drone_comes_back_whole(state):
     drone = replace(a_drone(retiring="spare", worked=True, standing=True, design="d", pending_at=1.0), kind=None)
-    with Store(path, write=True) as store:
+    with Store(state, write=True) as store:
         store.save([(a_drone(State.PLANNED, name=drone.name), None)], [Event(drone.name, NOW, "planned")], {"a": "1"})
         store.save([(drone, None)], [Event(drone.name, NOW, "serving")], {"a": "2"})
-    with Store(path, write=False) as store:
+    with Store(state, write=False) as store:
         assert (store.open_drones(), store.notes()) == ([drone], {"a": "2"})
         assert [text for _, text in store.story(drone.name).events] == ["planned", "serving"]
 
 
-def test_two_sites_may_issue_the_same_job_id(path):
-    with Store(path, write=True) as store:
+def test_two_sites_may_issue_the_same_job_id(state):
+    with Store(state, write=True) as store:
         store.save([(a_drone(site=site, remote_id="7"), None) for site in ("a", "a", "b")], [], {})
         assert sorted(drone.site for drone in store.open_drones()) == ["a", "a", "b"]
 
 
-def test_spending_is_cut_at_the_start_of_the_period(path):
+def test_spending_is_cut_at_the_start_of_the_period(state):
     drones = [ended(30, 1), ended(11, 2), ended(5, 1, price=1.0), ended(5, 1, site="other")]
-    with Store(path, write=True) as store:
+    with Store(state, write=True) as store:
         store.save([(drone, "") for drone in drones] + [(ended(2, 1), None)], [], {})
         assert store.spent("hpc", NOW - 10 * HOUR) == pytest.approx((8, 4.04))
+
+
+def test_any_text_can_be_stored(store):
+    drone = a_drone(detail="a\0b", job_class="c" * 300)
+    store.save([(drone, "\0")], [Event(drone.name, NOW, "zoë\0")], {})
+    story = store.story(drone.name)
+    assert (story.drone.detail, story.drone.job_class, story.events) == ("a b", "c" * 300, [(NOW, "zoë ")])
 
 
 def test_reading_creates_nothing(path):

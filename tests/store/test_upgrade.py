@@ -13,8 +13,12 @@ from click.testing import CliRunner
 
 from overlay.cli.main import main
 from overlay.daemon.fleet import Fleet
+from overlay.store.lock import sole_daemon
+from overlay.store.model_copy import share_model
+from overlay.store.model_file import ModelFile
 from overlay.store.runs import Runs
-from overlay.store.store import Store
+from overlay.store.store import Event, Store
+from tests.store.books import Books
 
 LIVE, CLOSED = "lab.hpc.node.0000000001", "lab.hpc.node.0000000002"
 SITES = """
@@ -42,14 +46,18 @@ DRONE = {
 }
 
 
+def migrate(folder, schema):
+    config = Config()
+    config.set_main_option("script_location", "overlay.store:migrations")
+    with sa.create_engine(f"sqlite:///{folder}/state.db", poolclass=sa.NullPool).begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, schema)
+
+
 @pytest.fixture
 def old_daemon(tmp_path):
     """Its open connection, with rows that are still only in the write-ahead log."""
-    config = Config()
-    config.set_main_option("script_location", "overlay.store:migrations")
-    with sa.create_engine(f"sqlite:///{tmp_path}/state.db", poolclass=sa.NullPool).begin() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, "1")
+    migrate(tmp_path, "1")
     with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as connection:
         connection.execute("PRAGMA journal_mode=WAL")
         ended = {"name": CLOSED, "state": "ended", "ended_at": 1.7e9 + 3600, "outcome": "done", "log": "bye"}
@@ -86,3 +94,36 @@ def test_commands_read_it_while_the_old_daemon_writes(tmp_path, old_daemon):
     assert ask("model", "show")["stored_runs"] == 0
     old_daemon.execute("ROLLBACK")
     assert list(old_daemon.iterdump()) == before
+
+
+@pytest.mark.parametrize("write", [False, True])
+def test_schema_2_keeps_its_runs_and_they_are_in_the_accounts(tmp_path, old_daemon, write):
+    migrate(tmp_path, "2")
+    run = [1.7e9, '{"owner":"ann","cores":2}', CLOSED, 1.7e9 + 1800]
+    old_daemon.execute("INSERT INTO runs VALUES ('s#1.0#1', ?, ?, 'hpc/node', ?, ?, 1, 9, 7, 'rapl')", run)
+    old_daemon.execute("INSERT INTO cursors VALUES ('s', '1 0 1')")
+    with Store(tmp_path / "state.db", write=write) as store:
+        (run,), cursors = Runs(store).all(), Runs(store).cursors()
+        assert (run.finished, run.cpu_s, run.joules, run.exit_code, cursors) == (True, 9, 7, None, {"s": "1 0 1"})
+        hours = Books(store, tmp_path).column("core_hours", "owner", now=1.7e9 + 7200)
+    assert hours == {"ann": 1, "(idle)": 3, "(unknown)": 8}
+
+
+def test_it_moves_to_postgresql_whole_and_once(tmp_path, old_daemon, database):
+    file, before = tmp_path / "state.db", list(old_daemon.iterdump())
+    ModelFile(file).write(b"models")
+    with Store(database, write=True) as store:
+        books = Books(store, tmp_path)
+        assert "is not a file" in books.command("migrate", tmp_path / "other.db", status=2)
+        with sole_daemon(file):
+            assert "Stop it first" in books.command("migrate", file, status=1)
+        assert "Copied 2 drones" in books.command("migrate", file)
+        assert "has drones already" in books.command("migrate", file, status=1)
+        store.save([], [Event(CLOSED, 1.8e9, "later")], {})
+        assert (store.spent("hpc", 0), store.story(CLOSED).events) == ((4, 2), [(1.7e9, "serving"), (1.8e9, "later")])
+        assert store.notes() == NOTES
+        share_model(store, elsewhere := ModelFile(tmp_path / "elsewhere/lab.db"))
+    status = books.json("status")
+    assert ([drone["name"] for drone in status["drones"]], status["daemon_running"]) == ([LIVE], False)
+    assert (books.json("explain", CLOSED)["log"], books.json("model", "show")["stored_runs"]) == ("bye", 0)
+    assert (elsewhere.read(), list(old_daemon.iterdump())) == (b"models", before)

@@ -11,9 +11,9 @@ down_revision = "2"
 Columns = tuple[tuple[sa.types.TypeEngine[Any], str], ...]
 
 RUN_COLUMNS: Columns = (
-    (sa.Text(), "name node"),
+    (sa.Text(), "name node account"),
     (sa.BigInteger(), "exit_code exit_signal bytes_in bytes_out"),
-    (sa.Double(), "queued_at"),
+    (sa.Double(), "queued_at read_s"),
 )
 # The key of each table, and its other columns, of which none may be null.
 TABLES: dict[str, tuple[Columns, Columns]] = {
@@ -21,7 +21,7 @@ TABLES: dict[str, tuple[Columns, Columns]] = {
     "rates": (((sa.Text(), "series"), (sa.Double(), "at")), ((sa.Double(), "value"),)),
     "sightings": (
         ((sa.Text(), "job"), (sa.Double(), "started_at")),
-        ((sa.Text(), "drone owner group"), (sa.BigInteger(), "cores"), (sa.Double(), "ended_at")),
+        ((sa.Text(), "drone owner group"), (sa.BigInteger(), "cores gpus"), (sa.Double(), "ended_at")),
     ),
     "usage": (
         ((sa.Text(), "drone"), (sa.Double(), "day"), (sa.Text(), "owner group")),
@@ -46,7 +46,11 @@ def upgrade() -> None:
     for name, (key, rest) in TABLES.items():
         op.create_table(name, *_columns(key, primary_key=True, autoincrement=False), *_columns(rest, nullable=False))
     op.create_index("booked_by_start", "booked", ["started_at"])
+    op.create_index("sightings_by_drone", "sightings", ["drone"])
+    op.create_index("drones_by_audit", "drones", ["audited", "name"])
+    op.create_index("runs_by_account", "runs", ["account", "ended_at"])
     if op.get_bind().dialect.name == "postgresql":
+        op.execute("INSERT INTO lease (epoch, holder, session, expires_at) VALUES (0, '', 'nobody yet', 0)")
         # SQLite has never held text to these lengths, and orders it by its bytes.
         op.alter_column("runs", "job", type_=sa.Text(collation="C"))
         for table, names in (("drones", "name site shape job_class design"), ("events", "drone"), ("notes", "key")):

@@ -1,0 +1,82 @@
+"""A real PostgreSQL, which asks for a password."""
+
+import fcntl
+import secrets
+import shutil
+import subprocess
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import psycopg
+
+from overlay.config.state import Postgres
+from overlay.lab import debian
+from overlay.lab.host import Daemon, Host
+from overlay.lab.programs import find_programs
+
+PASSWORD = "c0rrect h'orse/@battery"
+
+
+def programs():
+    """The folder of the machine's own, or else of conda-forge's, in the lab's cache."""
+    for initdb in Path("/usr/lib/postgresql").glob("*/bin/initdb"):
+        return initdb.parent
+    root = debian._cache() / "postgresql-15"
+    with root.with_name("postgresql.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (root / "complete").exists():
+            assert shutil.which("micromamba"), "Install micromamba, or Debian's postgresql"
+            shutil.rmtree(root, ignore_errors=True)
+            command = ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "postgresql=15"]
+            subprocess.run(command, check=True, umask=0o022)
+            (root / "complete").touch()
+    return root / "bin"
+
+
+class Server:
+    def __enter__(self):
+        with ExitStack() as cleanup:
+            self._host = host = Host(find_programs(lambda _: None), cleanup)
+            folder, data, self.port = programs(), host.home / "data", host.port()
+            self.password_file = host.write("password", f"{PASSWORD}\n")
+            login = ["--username=admin", "--auth=password", f"--pwfile={self.password_file}"]
+            host.run(folder / "initdb", "-D", data, "--encoding=UTF8", "--no-locale", "--no-sync", *login)
+            settings = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-c", "fsync=off"]
+            # A server that is killed leaves its shared memory behind.
+            settings += ["-c", "dynamic_shared_memory_type=mmap", "-c", "shared_buffers=16MB"]
+            host.daemons["postgres"] = Daemon([folder / "postgres", "-D", data, *settings], self._answers)
+            self.start()
+            self._run(psycopg.sql.SQL("CREATE ROLE overlay LOGIN PASSWORD {}").format(PASSWORD))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._host.run(programs() / "pg_ctl", "-D", self._host.home / "data", "-m", "immediate", "stop", check=False)
+        self._cleanup.close()
+
+    def start(self):
+        self._host.start("postgres")
+
+    def crash(self):
+        self._host.stop("postgres")
+
+    def database(self):
+        """A new one of an ordinary role's, which does not order text by its bytes, as most do not."""
+        name = f"d{secrets.token_hex(6)}"
+        self._run(f"CREATE DATABASE {name} OWNER overlay TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+        return Postgres(f"postgresql://overlay@127.0.0.1:{self.port}/{name}", self.password_file)
+
+    def _run(self, statement):
+        url = f"postgresql://admin@127.0.0.1:{self.port}/postgres"
+        with closing(psycopg.connect(url, password=PASSWORD, autocommit=True)) as connection:
+            return connection.execute(statement)
+
+    def _answers(self):
+        with suppress(psycopg.OperationalError):
+            return bool(self._run("SELECT 1"))
+        return False
+
+
+def settings(database, folder=".", **rest):
+    """The configuration's keys for it."""
+    return {"state": database.url, "postgres": {"password_file": str(database.password_file), "dir": folder, **rest}}
