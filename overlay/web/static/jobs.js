@@ -1,0 +1,126 @@
+// Jobs, and why they wait: a user's own, and for an admin everyone's.
+
+import { ask } from "./api.js";
+import { h } from "./dom.js";
+import { NONE, counted, moment, money, number, sentence, size, span } from "./format.js";
+import { badge, card, choices, empty, facts, filter, heading, link, message, notice, pager, table } from "./parts.js";
+
+const PAGE = 50;
+const STATES = { queue: "In the queue", waiting: "Waiting", running: "Running", ended: "Ended" };
+const earlier = new Map(); // by the address of a page, that of the one before
+
+export const jobs = {
+  title: "Jobs",
+
+  load: ({ query }) => ask(["jobs"], { state: query.state, owner: query.owner, after: query.after, limit: PAGE }),
+
+  draw({ items, next }, { query, typed }, me) {
+    const isAdmin = me.role === "admin";
+    const to = (changes) => link(["jobs"], { ...typed, after: null, ...changes });
+    const here = link(["jobs"], query);
+    const following = next && link(["jobs"], { ...query, after: next });
+    if (following) earlier.set(following, here);
+    const columns = ["Job", "State", "Why", "Size", "Time", "Predicted", "Cost", "CO₂e"];
+    const nothing = query.state === "ended"
+      ? empty("No job has ended yet", "Each run appears here soon after its end, with its cost and footprint.")
+      : empty(`No job is ${query.state ?? "in the queue"}`, message("Jobs appear here soon after `condor_submit`. For held jobs, see `condor_q -hold`."));
+    return [
+      heading(isAdmin ? "Jobs" : "My jobs"),
+      h(
+        "div.bar",
+        choices("Which jobs", STATES, typed.state ?? "queue", (state) => to({ state: state !== "queue" && state })),
+        isAdmin && filter("Owner", typed.owner, (owner) => to({ owner })),
+        lookUp(),
+      ),
+      h(
+        "div.card",
+        (items.length > 0 || query.after) && pager(`${counted(items.length, query.state === "ended" ? "run" : "job")}${next ? ", and more" : ""}`, query.after && (earlier.get(here) ?? to({})), following),
+        items.length ? table(columns, items.map((job) => row(job, isAdmin))) : nothing,
+      ),
+    ];
+  },
+};
+
+export const job = {
+  title: "Job",
+
+  load: ({ item }) => ask(["jobs", item.split("#").slice(0, 2).join("#")]),
+
+  draw(job, _route, me) {
+    const { footprint, prediction } = job;
+    const question = { waiting: "Why it waits", running: "It runs", ended: "How it ended" }[job.state];
+    const drone = me.role === "admin" && job.drone ? h("a", { href: link(["drones", job.drone]) }, job.drone) : job.drone;
+    return [
+      h("a", { href: link(["jobs"]) }, me.role === "admin" ? "← Jobs" : "← My jobs"),
+      heading(`Job ${shortId(job)}`, badge(stateOf(job))),
+      notice("info", h("b", question), h("p", message(sentence(job.reason)))),
+      card(
+        { title: "Details" },
+        facts([
+          ["Name", job.name],
+          ["Owner", job.owner],
+          ["Schedd", job.id.split("#")[0]],
+          ["Asks for", size(job.need)],
+          ["Such jobs wait since", job.waiting_since && moment(job.waiting_since)],
+          ["Put off until", job.not_before && moment(job.not_before)],
+          ["May run at", job.sites.join(", ")],
+          ["Site", job.site],
+          ["Drone", drone],
+          ["Started", job.started_at && moment(job.started_at)],
+          ["Ran for", job.started_at && span(timeOf(job))],
+          ["Predicted run time", prediction && `${span(prediction.expected_s)}, likely under ${span(prediction.bound_s)}`],
+        ]),
+      ),
+      footprint &&
+        card(
+          { title: job.ended_at ? "Footprint" : "Footprint so far" },
+          facts([
+            ["Core-hours", number(footprint.core_hours)],
+            ["Cost", money(footprint.money)],
+            ["Energy", footprint.kwh != null && `${number(footprint.kwh)} kWh`],
+            ["CO₂e", carbon(footprint)],
+          ]),
+        ),
+    ];
+  },
+};
+
+const shortId = (job) => job.id.split("#").at(-1);
+const timeOf = (job) => (job.ended_at ?? Date.now() / 1000) - (job.started_at ?? job.waiting_since);
+const carbon = ({ co2e_kg: kg }) => kg != null && (kg < 1 ? `${number(1000 * kg)} g` : `${number(kg)} kg`);
+
+function stateOf({ state, not_before, exit_code }) {
+  if (state === "ended") return exit_code == null ? state : exit_code ? "failed" : "succeeded";
+  return not_before > Date.now() / 1000 ? "deferred" : state;
+}
+
+function lookUp() {
+  function onsubmit(event) {
+    event.preventDefault();
+    const id = event.currentTarget.elements.job.value.trim();
+    location.assign(link(["jobs", /(^|#)\d+$/.test(id) && !/\.\d+#\d+$/.test(id) ? `${id}.0` : id]));
+  }
+  const rule = { pattern: String.raw`\s*([^#]+#)?\d{1,9}(\.\d{1,9}(#\d+)?)?\s*`, title: "A job's id, such as 12.3" };
+  return h(
+    "form.bar.end",
+    { onsubmit },
+    h("input", { name: "job", required: true, placeholder: "Job id, such as 12.3", "aria-label": "Job id", ...rule }),
+    h("button.primary", "Why is it waiting?"),
+  );
+}
+
+function row(job, withOwner) {
+  const value = (label, text) => h(`td.snug.${text ? "" : "none"}`, { "data-label": label }, text || NONE);
+  return h(
+    "tr",
+    { "data-key": `${job.id} ${job.started_at}` },
+    h("th", { scope: "row" }, h("a", { href: link(["jobs", job.id]) }, shortId(job)), h("small.clamp", [withOwner && job.owner, job.name].filter(Boolean).join(", "))),
+    h("td.state", badge(stateOf(job))),
+    h("td.text", h("span.clamp", { title: job.reason }, message(sentence(job.reason)))),
+    value("Size", size(job.need)),
+    value(job.started_at ? "Ran for" : "Waited", span(timeOf(job))),
+    value("Predicted", job.prediction && span(job.prediction.expected_s)),
+    value("Cost", job.footprint && money(job.footprint.money)),
+    value("CO₂e", job.footprint && carbon(job.footprint)),
+  );
+}

@@ -1,0 +1,125 @@
+// The sites: for admins in full, and for users as far as they may see.
+
+import { actions } from "./actions.js";
+import { ask } from "./api.js";
+import { legend, meter, timeChart } from "./charts.js";
+import { h } from "./dom.js";
+import { counted, day, moment, money, number, percent, sentence, size, span, watts } from "./format.js";
+import { badge, card, empty, facts, heading, link, message, notice } from "./parts.js";
+
+const COLOURS = 8;
+// Before this share of a budget's period has gone, its pace says little.
+const PACE_KNOWN = 0.1;
+
+export const sites = {
+  title: "Sites",
+
+  async load(_route, me) {
+    const [carbon, page] = await Promise.all([ask(["carbon"]), me.role === "admin" ? null : ask(["sites"], { limit: 1000 })]);
+    return { carbon, listed: page?.items };
+  },
+
+  draw({ carbon, listed }, _route, _me, glance) {
+    const cards = glance ? glance.sites.map((site) => siteCard(site, glance.at)) : listed.map(publicCard);
+    return [heading("Sites"), h(`div.columns.${glance ? "halves" : ""}`, cards), carbonCard(carbon)];
+  },
+};
+
+export const siteActions = ({ name, status: { hold, state } }) =>
+  state !== "removed" && actions("sites", name, [hold ? "resume" : "pause", ...(hold?.drain ? [] : ["drain"])]);
+
+export function intensity({ signals }) {
+  const reading = signals.carbon;
+  if (!reading || reading.state === "unknown") return null;
+  return `${number(reading.value)} g/kWh${reading.state === "dead" ? " (old)" : ""}`;
+}
+
+export function coresMeter({ supply: { busy, idle, pending }, status: { limits } }) {
+  const label = `${number(busy)} cores busy, ${number(idle)} idle, ${number(pending)} pending`;
+  const limit = limits.cores == null ? "no limit" : `limit ${number(limits.cores)}`;
+  return [
+    h("div.pair", h("span", `${number(busy)} of ${number(busy + idle)} busy`), h("small", limit)),
+    meter(label, Math.max(limits.cores ?? 0, busy + idle + pending), [["busy", busy], ["idle", idle], ["coming", pending]]),
+  ];
+}
+
+export function budgetMeter(title, { budget, committed }, now) {
+  const { amount, spent, starts_at, ends_at, unit } = budget;
+  const write = unit === "money" ? money : number;
+  const gone = (now - starts_at) / (ends_at - starts_at);
+  const runsOutAt = starts_at + ((now - starts_at) * amount) / spent;
+  const outlook =
+    gone < 0 ? `Begins ${day(starts_at)}`
+    : gone >= 1 ? `Ended ${day(ends_at)}`
+    : spent >= amount ? `Spent, until ${day(ends_at)}`
+    : gone >= PACE_KNOWN && runsOutAt < ends_at ? `At this pace it runs out on ${day(runsOutAt)}`
+    : `${percent(spent / amount)} spent, until ${day(ends_at)}`;
+  const label = `${write(spent)} spent and ${write(committed)} committed, of ${write(amount)}`;
+  return [
+    h("div.pair", h("h3", title), h("span", write(spent), h("small", ` of ${write(amount)}${unit === "money" ? "" : " core-hours"}`))),
+    meter(label, amount, [[spent > 0.9 * amount ? "waiting" : "busy", spent], ["idle", committed]], gone),
+    h("small", outlook),
+  ];
+}
+
+export function carbonCard({ starts_at: from, step_s: step, sites }) {
+  const title = "Carbon now and forecast";
+  if (!sites.length) return card({ title }, empty("No carbon signal", message("A site that has `carbon` in its configuration appears here.")));
+  const times = sites[0].grams.map((_, n) => from + n * step);
+  const series = sites.map(({ site, grams }, n) => ({ name: site, values: grams, colour: `c${n % COLOURS}` }));
+  return card(
+    { title, note: "Grams of CO₂e per kWh, for the next 48 hours" },
+    timeChart({ label: title, from, to: times.at(-1) + step, step, times, series, unit: "g/kWh" }),
+    legend(series.map(({ name, values, colour }) => ({ colour, name: [`${name} `, h("b", number(values[0]))] }))),
+  );
+}
+
+function siteCard(site, now) {
+  const { name, backend, status, supply, sick_nodes: sick } = site;
+  const { hold, limits, signals, warnings, state } = status;
+  const counts = Object.entries(supply.drones).filter(([, count]) => count);
+  const drones = counts.map(([state, count]) => `${number(count)} ${state}`).join(", ") || "None";
+  const cap = signals.power ? ` of ${watts(signals.power.value)}` : "";
+  return card(
+    { title: name, note: backend, beside: [badge(state), siteActions(site)] },
+    hold && notice("info", h("p", `${hold.drain ? "Drained" : "Paused"} by ${hold.by} on ${moment(hold.at)}`, hold.reason && `: ${hold.reason}`)),
+    warnings.length > 0 && notice({ unreachable: "bad", full: "info" }[state] ?? "warn", h("ul", warnings.map((text) => h("li", message(text))))),
+    sick.length > 0 && notice("warn", h("b", counted(sick.length, "sick node")), h("ul", sick.map(sickNode))),
+    downtimes(status),
+    h("div.measure", coresMeter(site)),
+    status.budget && h("div.measure", budgetMeter("Budget", status, now)),
+    facts([
+      ["Drones", h("a", { href: link(["drones"], { site: name }) }, drones)],
+      ["Most drones", limits.drones != null && number(limits.drones)],
+      ["Cost per hour", money(supply.price_per_hour)],
+      ["Carbon", intensity(status)],
+      ["Electricity", signals.electricity && signals.electricity.state !== "unknown" && `${number(signals.electricity.value)} per kWh`],
+      ["Power, at most", (status.most_draw_w || cap) && watts(status.most_draw_w) + cap],
+    ]),
+  );
+}
+
+function publicCard(site) {
+  const { name, state, note, shapes, carbon } = site;
+  const offer = ({ name, size: node, longest_job_s, price, paused }) =>
+    h(
+      "li",
+      h("div.pair", h("span", h("b", name), ` ${size(node)}`), paused && badge("paused")),
+      h("small", `Jobs of up to ${span(longest_job_s)}`, price ? `, at ${number(price)} per core-hour` : ""),
+    );
+  return card(
+    { title: name, note: carbon != null && `${number(carbon)} g of CO₂e per kWh`, beside: badge(state) },
+    note && notice("info", h("p", sentence(note))),
+    downtimes(site),
+    h("ul.list", shapes.map(offer)),
+  );
+}
+
+const sickNode = ({ node, symptom, cause, until }) => h("li", h("b", node), ` ${symptom}: ${cause}. It is tried again on ${moment(until)}.`);
+
+function downtimes({ downtimes }) {
+  const texts = Object.entries(downtimes).map(
+    ([shape, [{ starts_at, ends_at, reason }]]) => `${shape}: down from ${moment(starts_at)} to ${moment(ends_at)}${reason && ` (${reason})`}`,
+  );
+  return texts.length > 0 && notice("info", h("ul", texts.map((text) => h("li", text))));
+}
