@@ -50,7 +50,7 @@ class PoolConfig(Section, frozen=True, kw_only=True):
     collector: Collectors
     token_file: Path | None = None
     timeout_s: Duration = field(default=120, name="timeout")
-    publish: bool = True
+    publish: Switch = True
 
 
 class JobsConfig(Section, frozen=True, kw_only=True):

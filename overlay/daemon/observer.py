@@ -63,19 +63,21 @@ class Observer:
             self.view.workflows, LAST_GRAPHS_WAIT_S if self._once else GRAPHS_WAIT_S, time.time()
         )
 
-    async def _read_pool(self, setup: Setup, pool: Pool) -> None:
+    def interest(self, setup: Setup) -> Interest:
         facts = sorted({LACKS, *(name for design in setup.designs.values() for name in design.detected)})
+        return Interest(
+            instance=setup.config.name,
+            offers=self._offers(setup, time.time()),
+            default_runtime_s=setup.default_runtime_s,
+            facts=tuple(facts),
+            max_delays_s=dict(setup.config.jobs.max_delays_s),
+        )
+
+    async def _read_pool(self, setup: Setup, pool: Pool) -> None:
         await self.signals.refresh(setup)
         cut_short: tuple[JobRun, ...] = ()
         for _ in range(2):
-            offers = self._offers(setup, time.time())
-            interest = Interest(
-                instance=setup.config.name,
-                offers=offers,
-                default_runtime_s=setup.default_runtime_s,
-                facts=tuple(facts),
-                max_delays_s=dict(setup.config.jobs.max_delays_s),
-            )
+            interest = self.interest(setup)
             live = {drone.name for drone in self._fleet.live()}
             try:
                 view = await pool.observe(interest)
@@ -87,7 +89,7 @@ class Observer:
             self.view = replace(view, cut_short=cut_short)
             await self._find_dead(view.slots.keys() - live)
             # A drone that differs from its shape changes which jobs are demand.
-            if offers == self._offers(setup, time.time()):
+            if interest.offers == self._offers(setup, time.time()):
                 return
 
     async def snapshot(self, setup: Setup, forecast: Forecast, unreconciled: frozenset[str] = frozenset()) -> Snapshot:

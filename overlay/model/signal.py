@@ -20,5 +20,12 @@ class Curve(Struct, frozen=True, gc=False):
     def at(self, time: float) -> float:
         return self.values[bisect_right(self.times, time, 1) - 1]
 
+    def mean(self, start: float, end: float) -> float:
+        if end <= start:
+            return self.at(start)
+        edges = (start, *self.times[bisect_right(self.times, start, 1) : bisect_right(self.times, end, 1)], end)
+        steps = zip(self.between(start, end), pairwise(edges), strict=True)
+        return sum(value * (b - a) for value, (a, b) in steps) / (end - start)
+
     def between(self, start: float, end: float) -> tuple[float, ...]:
         return self.values[bisect_right(self.times, start, 1) - 1 : bisect_right(self.times, end, 1)]

@@ -26,10 +26,10 @@ def inspect(watcher: Watcher, asked: Inspect) -> Iterator[JobReport]:
             found = queue.schedd.query(constraint, PROJECTION, limit=MOST_JOBS)
             found = found or queue.schedd.history(constraint, PROJECTION, match=MOST_JOBS if asked.proc is None else 1)
             for ad in sorted(found, key=lambda ad: ad["ProcId"]):
-                yield _report(watcher, queue, ad)
+                yield report_on(watcher, queue, ad)
 
 
-def _report(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
+def report_on(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
     job_id = ad["ClusterId"], ad["ProcId"]
     host = ads.text(ad, "RemoteHost") or ads.text(ad, "LastRemoteHost")
     note, job_class, obstacles, leeway = "", None, {}, None

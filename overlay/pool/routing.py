@@ -106,7 +106,7 @@ def write(queue: Queue, changes: Iterable[Change], deadline: float) -> None:
 def try_an_edit(queue: Queue) -> bool:
     """One that changes nothing. False if there is no job to try it on."""
     for job_id, job in queue.waiting.items():
-        _edit(queue.schedd, Edit(0, "OverlayLeastRuntime", str(job.marks.least_s or "undefined")), [job_id])
+        edit_jobs(queue.schedd, Edit(0, "OverlayLeastRuntime", str(job.marks.least_s or "undefined")), [job_id])
         return True
     return False
 
@@ -166,14 +166,14 @@ def _telling(allowed_s: int, *, guessed: bool) -> Iterator[Edit]:
 
 def _commit(queue: Queue, edits: dict[Edit, list[JobId]], batch: list[Change]) -> None:
     for edit in sorted(edits):
-        _edit(queue.schedd, edit, edits[edit])
+        edit_jobs(queue.schedd, edit, edits[edit])
     queue.restarted.clear()
     for change in batch:
         for job_id in change.ids:
             queue.waiting[job_id] = queue.waiting[job_id]._replace(marks=change.marks)
 
 
-def _edit(schedd: htcondor2.Schedd, edit: Edit, ids: list[JobId]) -> None:
+def edit_jobs(schedd: htcondor2.Schedd, edit: Edit, ids: list[JobId]) -> None:
     """Raises PermissionError if the schedd refuses it."""
     constraint = f"{selecting(ids)} && {edit.condition}"
     try:

@@ -1,4 +1,4 @@
-"""What we write to the pool: routes on jobs, orders for drones to fetch, and the end of dead drones' ads."""
+"""What we write to the pool: routes and reasons on jobs, orders for drones, the board, and dead drones' end."""
 
 import math
 import time
@@ -11,9 +11,11 @@ from classad2 import ClassAd, ExprTree, quote
 from overlay.model.plan import Route
 from overlay.model.wording import one_line
 from overlay.pool import routing
+from overlay.pool.board import board_ad
 from overlay.pool.messages import REFUSES_EDITS, Screening, Steer
 from overlay.pool.orders import Orders, wanted_orders
 from overlay.pool.queue import JobId, Queue, Waiting
+from overlay.pool.reasons import Reasons
 from overlay.pool.routing import Change, Lease
 from overlay.pool.watcher import Watcher
 
@@ -30,6 +32,7 @@ class Steering:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._orders = Orders()
+        self._reasons = Reasons(watcher)
         self._applied_at = math.inf
         self._withdrawn_at: dict[str, float] = {}
 
@@ -41,11 +44,22 @@ class Steering:
         # A daemon that is slower than it means to be is not dead.
         cycle_s, self._applied_at = max(request.cycle_s, min(now - self._applied_at, 120)), now
         deadline = now + min(10, max(2, request.cycle_s / 3))
-        return [
+        problems = [
             *self.withdraw(request.dead),
             *self.order(request, cycle_s),
             *self.route(request, cycle_s, deadline),
         ]
+        self.inform(request, cycle_s, deadline)
+        return problems
+
+    def inform(self, request: Steer, cycle_s: float, deadline: float) -> None:
+        """What is only for people to read comes last."""
+        if request.board is not None:
+            with suppress(htcondor2.HTCondorException):  # the next one is due in a few cycles
+                self._watcher.collector.advertise([board_ad(self._watcher.instance, request.board)])
+        for queue in self._watcher.queues.values():
+            if not queue.error and queue.refused_at is None:
+                self._reasons.write(queue, request, _lease(queue, cycle_s), deadline)
 
     def order(self, request: Steer, cycle_s: float) -> Iterator[str]:
         watcher, orders = self._watcher, wanted_orders(request.orders, request.drains)
@@ -75,11 +89,8 @@ class Steering:
                 queue.rescan()  # which says so if the schedd is still away, and else how far we got
 
     def _changes(self, queue: Queue, request: Steer, cycle_s: float) -> Iterator[Change]:
-        instance, now = self._watcher.instance, time.time()
+        instance, lease = self._watcher.instance, _lease(queue, cycle_s)
         routes, unjudged = {route.job_class: route for route in request.routes}, set(request.unjudged)
-        step_s = max(SHORTEST_STEP_S, STEP_CYCLES * cycle_s, STEP_PER_JOB_S * len(queue.waiting))
-        step_s = math.ceil(step_s / SHORTEST_STEP_S) * SHORTEST_STEP_S
-        lease = Lease(now, now + step_s, (int(now) // step_s + 3) * step_s)
         for job_class, home, ids in self._watcher.members.values():
             if home is not queue:
                 continue
@@ -113,6 +124,12 @@ class Steering:
             query = {"MyType": "Query", "TargetType": "Machine", "Requirements": ExprTree(its)}
             with suppress(htcondor2.HTCondorException):  # the ad stays, and drains and routes must still be written
                 self._watcher.collector.advertise([ClassAd(query)], "INVALIDATE_STARTD_ADS")
+
+
+def _lease(queue: Queue, cycle_s: float) -> Lease:
+    now, step_s = time.time(), max(SHORTEST_STEP_S, STEP_CYCLES * cycle_s, STEP_PER_JOB_S * len(queue.waiting))
+    step_s = math.ceil(step_s / SHORTEST_STEP_S) * SHORTEST_STEP_S
+    return Lease(now, now + step_s, (int(now) // step_s + 3) * step_s)
 
 
 def _is_screened(job: Waiting, screening: Screening) -> bool:

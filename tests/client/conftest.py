@@ -1,0 +1,3 @@
+from tests.client.rig import researcher
+
+__all__ = ["researcher"]
