@@ -14,8 +14,9 @@ def become_researcher(lab, monkeypatch, request):
         (tools := lab.dir / "researcher").mkdir()
         account = lab.work_dir.stat()
         as_account = f"setpriv --reuid {account.st_uid} --regid {account.st_gid} --clear-groups"
-        for name in TOOLS:
-            (tools / name).write_text(f'#!/bin/sh\nexec {as_account} {lab.bin_dir / name} "$@"\n')
+        for name in (*TOOLS, "condor_submit_dag"):
+            path = f"PATH={lab.env['PATH']}"  # condor_submit_dag runs the others
+            (tools / name).write_text(f'#!/bin/sh\n{path} exec {as_account} {lab.bin_dir / name} "$@"\n')
             (tools / name).chmod(0o755)
         before = os.umask(0)
         request.addfinalizer(lambda: os.umask(before))
