@@ -5,10 +5,10 @@
 #   variables  name, nodes, walltime, exit_margin, idle_exit, ask_every, boot_timeout,
 #              condor_dir, tarball_url, tarball_path, tarball_sha256, scratch_dir, token_ends_at (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
-#   files      energy.sh, orders.sh
+#   files      energy.sh, orders.sh, sick.sh
 #              relay.sh, command.sh, software.sh, and wrap.sh if $wraps names any
 # An argument, if given, is where to leave a link to the scratch folder, for whoever cleans up after a SIGKILL.
-# shellcheck disable=SC2154,SC2329,SC2015
+# shellcheck disable=SC2154,SC2329,SC2015,SC2034
 
 say() { printf 'drone: %s\n' "$*"; }
 fail() { say "failed: $*"; exit 1; }
@@ -154,6 +154,7 @@ whole_config() {
     printf '%s\n' "OVERLAY_NODE = $node" "OVERLAY_NODE_IS_IDLE = $node_is_idle"
     print_order
     print_software
+    [ -z "$xrdcp" ] || echo "OVERLAY_HAS_XROOTD = $has_xrootd"
     print_config
 }
 
@@ -167,7 +168,7 @@ reconfigure() {
 }
 
 start_condor() {
-    whole_config >config || fail "cannot write in $home"
+    whole_config >config && write_brake || fail "cannot write in $home"
     ! is_root || lend_folders || fail "cannot give the account nobody its folders in $home"
     export CONDOR_CONFIG="$home/config"
     fetch_order
@@ -265,6 +266,7 @@ trap finish EXIT
 trap 'say "leaving: stopped by a signal"; exit 143' HUP INT QUIT TERM
 if [ -z "${outer_home:=}" ]; then
     say "$name started on $(uname -n) as process $$"
+    meet_node
     for inherited in $(env | sed -n 's/^\(_[Cc][Oo][Nn][Dd][Oo][Rr]_[A-Za-z0-9_]*\)=.*/\1/p'); do
         unset "$inherited"
     done
@@ -281,6 +283,7 @@ else
 fi
 [ -z "$wraps" ] || run_wrapped
 [ -n "$own_command" ] || { find_condor; find_relay; check_software; }
+[ -z "$xrdcp" ] || install_plugin
 [ -z "$outer_home" ] || : >booted
 stop_watchdog
 [ -z "$own_command" ] || run_command

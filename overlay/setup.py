@@ -73,6 +73,7 @@ class Setup(Struct, frozen=True):
             prediction=given.prediction,
             routing=given.routing,
             backfill=given.backfill,
+            locality=given.locality,
             cycle_s=self.config.cycle_s,
         )
 
@@ -87,6 +88,7 @@ class Setup(Struct, frozen=True):
             min_drones=config.min_drones,
             closed=closed,
             pue=config.pue,
+            link=config.data.link if config.data else None,
         )
 
     def place(self, site: str, config: SiteConfig) -> Place:

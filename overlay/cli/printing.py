@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import click
 
 from overlay.cli.model_printing import print_runs
+from overlay.cli.nodes import print_sick_nodes
 from overlay.cli.signal_printing import print_signals
 from overlay.cli.tables import print_json, print_table
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import signal_remarks, tokenless_shapes
 from overlay.model.drone import Drone
+from overlay.model.data import Inputs
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan, Route
 from overlay.model.snapshot import Snapshot
@@ -58,6 +60,7 @@ def print_status(status: Status) -> None:
     )
     click.echo()
     _print_holds(status)
+    print_sick_nodes(status.sick_nodes)
     _print_downtimes(status)
     print_signals(status)
     if status.drones:
@@ -158,6 +161,8 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
             )
         elif job.drone:
             click.echo(f"It {verb} on drone {job.drone} at {job.drone.split('.')[1]}.")
+            if story.drone.retiring:
+                click.echo(f"That drone was told to go: {story.drone.retiring}.")
         elif job.host:
             click.echo(f"It {verb} on {job.host}, which is not a drone of this instance.")
         print_runs(explained.runs)
@@ -172,24 +177,35 @@ def _print_bills(job: JobClass, bills: Sequence[Bill], route: Route | None) -> N
         click.echo(f"By {by}, half of such jobs end within {times}.")
     if route:
         click.echo(f"Its route: {_route(route)}.")
+    if job.inputs:
+        click.echo(_inputs(job.inputs))
     click.echo("On a new drone, with its bill from MONEY on in the currency of `price`:")
     print_table(
-        ("SHAPE", "MEAN TIME", "KWH", "STARTS IN", "MONEY", "+ENERGY", "+CARBON", "+RISK", "+WAIT", "=TOTAL", "NOTE"),
+        (
+            *("SHAPE", "MEAN TIME", *(["FETCHING"] if job.inputs else []), "KWH", "STARTS IN", "MONEY"),
+            *(["+DATA"] if job.inputs else []),
+            *("+ENERGY", "+CARBON", "+RISK", "+WAIT", "=TOTAL", "NOTE"),
+        ),
         (
             (
                 bill.shape,
                 span(bill.expected_s),
+                *([span(bill.moving_s)] if job.inputs else []),
                 "unknown" if bill.energy_source == "unknown" else f"{bill.kwh:.2g} {bill.energy_source}",
                 span(bill.wait_s),
-                *(
-                    f"{part:.3g}"
-                    for part in (bill.money, bill.energy, bill.carbon, bill.risk, bill.waiting, bill.total)
-                ),
+                *(f"{part:.3g}" for part in ((bill.money, bill.data) if job.inputs else (bill.money,))),
+                *(f"{part:.3g}" for part in (bill.energy, bill.carbon, bill.risk, bill.waiting, bill.total)),
                 one_line(bill.note),
             )
             for bill in bills
         ),
     )
+
+
+def _inputs(inputs: Inputs) -> str:
+    where = ", ".join(f"{share:.0%} at {site}" for site, share in inputs.held) or "none at a site of ours"
+    doubt = "" if inputs.located else ", as far as is known: no configured redirector has told of all of them"
+    return f"Such a job reads {inputs.size / 1e6:,.1f} MB in {counted(round(inputs.files), 'file')}, {where}{doubt}."
 
 
 def _route(route: Route) -> str:

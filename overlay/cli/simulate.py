@@ -22,7 +22,7 @@ FILE = click.Path(path_type=Path)
 @click.option("--policy", metavar="NAME", help="Instead of the configured one.")
 @click.option(
     "--without",
-    type=click.Choice(["prediction", "routing", "backfill"]),
+    type=click.Choice(["prediction", "routing", "backfill", "locality"]),
     multiple=True,
     help="Turn this part of the policy off. May be repeated.",
 )

@@ -40,6 +40,9 @@ def print_run(title: str, run: Run, figures: Figures, as_json: bool) -> None:
         ("Drones", f"{f.drones}, of which {f.futile_share:.0%} were cancelled or ran no job"),
         ("Footprint", f"{f.energy_kwh:,.1f} kWh, {f.carbon_kg:,.1f} kg CO2e"),
     ]
+    if f.local_share is not None:
+        paid = sum(site.data.money for site in f.sites.values() if site.data)
+        rows.append(("Inputs", f"{f.local_share:.1%} of the bytes were read where they lie; the rest cost {paid:,.2f}"))
     if f.late_share:
         rows.append(("Late", f"{f.late_share:.2%} passed the delay that they allow"))
     if f.delay_fairness < 1:

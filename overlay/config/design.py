@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from overlay.config.data import Mover, mover
 from overlay.config.drone import DroneConfig, Relay, SigningKey, Tarball
 from overlay.config.schema import Config, ShapeConfig, SiteConfig
 from overlay.config.software import Software
@@ -27,7 +28,7 @@ DIGESTED_SHAPE = (
     "Shape(site={0.site!r}, name={0.name!r}, size={0.size!r}, walltime_s={0.walltime_s}, usable_s={0.usable_s}, "
     "price=0, idle_exit_s={0.idle_exit_s}, paused=None, probing=False){1}"
 )
-OPTIONAL = ("signing_key", "relay", "command", "software", "staged_at")
+OPTIONAL = ("signing_key", "relay", "command", "software", "mover", "staged_at")
 OS_PATTERN = re.compile(r"([A-Za-z]+)([0-9]*)")
 
 
@@ -51,6 +52,7 @@ class Design(Struct, frozen=True, kw_only=True):
     relay: Relay | None = None
     command: str | None = None
     software: Software | None = None
+    mover: Mover | None = None
     staged_at: str | None = None  # the tarball's path on the workers, once the daemon has brought it there
 
     @property
@@ -87,6 +89,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
     boot_s = drone.boot_s or min(120, shortest_s // 4)
     detected = {key: value for key, value in shape.attributes.items() if DETECTED.fullmatch(key)}
     software = _software(drone)
+    detected |= {"OverlayHasXRootD": True} if site.data and not drone.command else {}
     return Design(
         shape=Shape(
             site=site_name,
@@ -95,7 +98,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
             nodes=shape.nodes,
             walltime_s=shape.walltime_s,
             usable_s=shape.walltime_s - boot_s - exit_margin_s,
-            price=shape.price + shape.gpu_price * shape.gpus / shape.cores,
+            price=shape.core_price,
             idle_exit_s=drone.idle_exit_s or 300,
             least_walltime_s=shape.least_walltime_s,
             idle_watts=shape.watts.idle if shape.watts else 0.0,
@@ -122,6 +125,7 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
         relay=drone.relay,
         command=drone.command or None,
         software=software,
+        mover=None if drone.command else mover(config.data, site.data),
     )
 
 

@@ -21,6 +21,7 @@ from overlay.model.sickness import SickNode
 from overlay.model.site import Budget, Downtime
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
+from overlay.predict.throughput import Throughput
 from overlay.predict.waits import StartTimes
 from overlay.store.store import Event, Store
 
@@ -43,6 +44,7 @@ class Notes(Struct):
     memory: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # about the pool and the configuration
     start_times: StartTimes = field(default_factory=StartTimes)
+    throughput: Throughput = field(default_factory=Throughput)
     trained: bool = False  # there has been a model, so its file is missed if it goes
     deferred: Deferred = field(default_factory=Deferred)
     holds: Holds = field(default_factory=Holds)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import suppress
 from typing import TypeVar
 
-from overlay.daemon import energy
+from overlay.daemon import data, energy
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.historian import Historian, Question
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
@@ -136,7 +136,9 @@ class Learner:
         last = (await asyncio.to_thread(self._runs.cursors)).get(name)
         try:
             request = ReadHistory(schedd=name, instance=config.name, cursor=last, missed=question.missed)
-            runs, cursor = await self._pool.history(request)
+            runs, cursor = await self._pool.history(
+                request, lambda reads: data.learn(self._fleet.notes.throughput, config, reads, time.time())
+            )
         except PoolError as error:
             historian.failed(question, str(error), config.cycle_s)
             return

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from overlay.config.drone import DroneConfig
 from overlay.config.reader import ConfigError
 from overlay.config.schema import SiteConfig
-from overlay.daemon import systemd
+from overlay.daemon import data, systemd
 from overlay.daemon.bookkeeper import Bookkeeper
 from overlay.daemon.deferred import deferred
 from overlay.daemon.expiry import expiry_warning
@@ -24,6 +24,7 @@ from overlay.daemon.leadership import lead, reload_later
 from overlay.daemon.learner import Learner
 from overlay.daemon.live import Active, Cycle, Live
 from overlay.daemon.notices import Notices
+from overlay.daemon.nurse import Nurse
 from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
@@ -88,6 +89,8 @@ class Daemon:
         self._pool = Pool(setup.config.pool)
         self._observer = Observer(fleet, signals=Signals(Pollers(Cache(setup.state_file))))
         self._learner = Learner(setup, fleet, self._warn)
+        self._nurse = Nurse(fleet, self._warn)
+        self._learner.on_runs.append(self._nurse.ended)
         self._runners: dict[str, tuple[SiteRunner, asyncio.Task[None]]] = {}
         self._notices = Notices(fleet.store)
         self._tasks = asyncio.TaskGroup()
@@ -144,6 +147,7 @@ class Daemon:
         await self._observer.look(self._setup, self._pool)
         self.live.at_ease.clear()
         forecast = await self._learner.forecast(self._observer.view, self._observer.workflows.wanted)
+        await self._nurse.make_round(self._setup, self._observer.view)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
         # No await from the snapshot to here, so the limits were checked against the fleet as it is.
@@ -155,6 +159,7 @@ class Daemon:
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
         self._warn("schedds", f"no answer from {', '.join(silent)}" if silent and not snapshot.stale else None)
+        self._warn("storage", data.warning(self._observer.view.silent_redirectors))
         odd = self._observer.view.unreadable
         unread = f"{counted(len(odd), 'waiting job')} cannot be read, and no drone is started for such a job"
         self._warn("jobs", f"{unread}. See `overlay explain {min(odd)}`" if odd else None)
@@ -203,6 +208,7 @@ class Daemon:
         request = Steer(
             routes=plan.routes,
             drains=drains,
+            braked=self._nurse.braked,
             dead=observer.dead,
             orders=plan.orders,
             cycle_s=self._setup.config.cycle_s,
@@ -260,7 +266,9 @@ class Daemon:
         for name in (
             setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
         ) - self._runners.keys():
-            runner = SiteRunner(name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool)
+            runner = SiteRunner(
+                name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool, self._nurse
+            )
             self._runners[name] = runner, self._tasks.create_task(runner.run())
 
     def _forget_drained_sites(self) -> None:

@@ -97,6 +97,8 @@ def reasons(snapshot: Snapshot, plan: Plan) -> dict[str, str]:
     def reason(job: JobClass, route: Route | None) -> str:
         if route and (route.not_before or 0) > snapshot.now:
             return f"put off: {route.reason}"
+        if job.inputs and job.inputs.awaited:
+            return "the storage is being asked where its inputs are"
         its = [shapes[key] for key in job.shapes if key in shapes]
         if job.id not in plan.waits:
             sites = [s.site for s in its if s.key in coming and (not route or s.site in (route.sites or [s.site]))]

@@ -11,6 +11,7 @@ from overlay.config.budget import current_budget
 from overlay.config.design import Design
 from overlay.config.schema import Signal
 from overlay.config.software import LACKS
+from overlay.daemon.data import federation
 from overlay.daemon.downtimes import by_shape
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.predictions import Forecast
@@ -71,6 +72,7 @@ class Observer:
             default_runtime_s=setup.default_runtime_s,
             facts=tuple(facts),
             max_delays_s=dict(setup.config.jobs.max_delays_s),
+                federation=federation(setup.config),
         )
 
     async def _read_pool(self, setup: Setup, pool: Pool) -> None:
@@ -80,7 +82,7 @@ class Observer:
             interest = self.interest(setup)
             live = {drone.name for drone in self._fleet.live()}
             try:
-                view = await pool.observe(interest)
+                view = await pool.observe(interest, str(setup.config.data.token_file or ""), once=self._once)
             except PoolError as error:
                 self.view = replace(self.view, stale=str(error), cut_short=cut_short)
                 return
@@ -151,7 +153,8 @@ class Observer:
         down = by_shape(setup.config.sites[site.name], self._fleet.notes.sites.get(site.name), now)
         cut = (before_downtime(shape, down[shape.name], now, setup.config.cycle_s) for shape in timed)
         shapes = tuple(paced(shape, forecast.speeds) for shape in cut)
-        return replace(site, shapes=shapes)
+        link = site.link and self._fleet.notes.throughput.marked(site.name, site.link, now)
+        return replace(site, shapes=shapes, link=link)
 
     def _learn(self, setup: Setup, view: PoolView, now: float) -> None:
         for drone in self._fleet.live():

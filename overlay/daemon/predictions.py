@@ -48,7 +48,7 @@ class Predictions:
             return
         # In order of time, so that nothing is learnt of a run from what ended after its start.
         events = [(run.started_at, False, run) for run in runs if self._seen_at.pop(attempt(run), None) is None]
-        events += [(run.ended_at or run.started_at, True, run) for run in runs]
+        events += [(run.worked_until, True, run) for run in runs]
         for at, is_end, run in sorted(events, key=lambda event: event[:2]):
             if is_end:
                 self.predictor.ended(attempt(run), at, finished=run.finished, cpu_s=run.cpu_s)

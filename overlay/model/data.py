@@ -11,6 +11,7 @@ GB = 1e9
 NEAR_OPEN_S, FAR_OPEN_S = 0.2, 1.0
 # Inputs below this size are alike. Above it, those within a factor of 4 are.
 SMALL_BYTES = 64 * 2**20
+LOCATING = "the storage is being asked where their inputs are"
 Amount = Annotated[float, Meta(ge=0)]
 
 
@@ -63,6 +64,15 @@ class Link(Struct, frozen=True, kw_only=True):
 
     def money(self, inputs: Inputs, site: str) -> float:
         return (1 - inputs.share_at(site)) * inputs.size / GB * self.price
+
+
+class Federation(Struct, frozen=True, kw_only=True):
+    """Whom to ask where files are. It is published to the pool's users."""
+
+    redirectors: tuple[str, ...]
+    sites: dict[str, tuple[str, ...]]  # the storage and caches of each
+    timeout_s: int = 20
+    remember_s: int = 3600
 
 
 class Read(Struct, frozen=True, kw_only=True, gc=False):

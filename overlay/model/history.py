@@ -44,3 +44,9 @@ class JobRun(Struct, frozen=True, kw_only=True, gc=False):
     bytes_in: int | None = None
     bytes_out: int | None = None
     read_s: float | None = None  # spent fetching inputs from storage
+
+    @property
+    def worked_until(self) -> float:
+        """When it would have ended with its inputs at hand. That is what is learnt, as the bill adds their time."""
+        ended_at = self.ended_at or self.started_at
+        return max(min(ended_at, self.started_at + 1), ended_at - (self.read_s or 0))

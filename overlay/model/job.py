@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from overlay.model.data import Inputs
 from overlay.model.estimate import Estimate
 from overlay.model.resources import Resources
 from overlay.model.workflow import Standing
@@ -35,6 +36,7 @@ class JobClass(Struct, frozen=True, kw_only=True):
     deadline: float | None = None  # by which each should be done; in a workflow it is part of `start_by`
     workflow: str = ""
     standing: Standing | None = None  # in that workflow, of the node with the longest way to go
+    inputs: Inputs | None = None
 
     @property
     def allows_delay(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from overlay.model.data import Link
 from overlay.model.resources import NOTHING, Resources
 from overlay.model.signal import Curve
 from overlay.model.wording import moment
@@ -32,7 +33,7 @@ class Shape(Struct, frozen=True, kw_only=True):
     nodes: Annotated[int, Meta(gt=0)] = 1
     walltime_s: int
     usable_s: int  # the longest job that a new drone takes: the walltime less its boot and its exit
-    price: float = 0.0  # per core-hour
+    price: float = 0.0  # per core-hour, with a core's part of the GPUs
     idle_exit_s: int = 0
     paused: str | None = None  # why none may be launched now
     probing: bool = False  # it failed lately, so one drone must prove it before others follow
@@ -110,6 +111,7 @@ class Site(Struct, frozen=True, kw_only=True):
     carbon_ahead: Curve | None = None
     electricity_ahead: Curve | None = None
     power_w: Curve | None = None  # the most that its drones may draw, `pue` included
+    link: Link | None = None  # if its drones move `root://` files
 
     @property
     def most_cores(self) -> float:

@@ -39,6 +39,7 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     prediction: bool = True
     routing: bool = True
     backfill: bool = True
+    locality: bool = True
     cycle_s: float = 30
 
 

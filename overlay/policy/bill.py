@@ -4,11 +4,12 @@ import math
 
 from msgspec import Struct
 
+from overlay.model.data import Inputs, Link
 from overlay.model.estimate import Estimate
 from overlay.model.job import JobClass
 from overlay.model.site import Shape, Site
 from overlay.model.snapshot import PolicySettings
-from overlay.policy.guessing import is_declared_truly
+from overlay.policy.guessing import is_declared_truly, step_up
 
 # What a free core-hour is taken to cost, so that among free shapes the one that is filled best still wins.
 LEAST_PRICE = 1e-9
@@ -20,6 +21,8 @@ SPEED_DOUBT = 1.1
 # A negative price of electricity takes at most this share off a shape's price.
 MOST_REBATE = 0.9
 JOULES_PER_KWH = 3.6e6
+# A drone must have time left for inputs that come this many times more slowly than expected.
+MOVING_DOUBT = 2
 
 
 class Bill(Struct, frozen=True, kw_only=True):
@@ -38,6 +41,8 @@ class Bill(Struct, frozen=True, kw_only=True):
     waiting: float  # which grows with the job's size and age
     total: float
     note: str = ""
+    moving_s: float = 0.0  # the part of `expected_s` in which it fetches its inputs
+    data: float = 0.0  # the price of the bytes that come from elsewhere
 
 
 class Tariff:
@@ -58,6 +63,8 @@ class Tariff:
 
 class Quote:
     """A class of jobs on one shape. Costs are for one core of one job."""
+
+    moving_s = toll = 0.0  # the time and the price of fetching its inputs
 
     def __init__(self, job: JobClass, estimate: Estimate, tariff: Tariff, needs_s: float, wait_price: float) -> None:
         self.estimate, self.tariff, self.needs_s = estimate, tariff, needs_s
@@ -84,9 +91,24 @@ class Quote:
         self.wait_s = shape.start_s
         self.new = math.inf  # all in all
 
+    def add_moving(self, inputs: Inputs, cores: int, most_s: float) -> None:
+        """The time for it never lengthens `needs_s` beyond `most_s`: a guess at a rate must leave a job some drone."""
+        site = self.tariff.site
+        link = site.link or Link()
+        self.moving_s, self.toll = link.seconds(inputs, site.name), link.money(inputs, site.name) / cores
+        self.mean_s += self.moving_s
+        self.room_s += self.moving_s
+        self.sure_s += self.moving_s
+        self.joules += cores * self.moving_s * self.shape.idle_watts
+        self.working += self.toll
+        self.own += self.toll + self.tariff.held * self.moving_s
+        self.needs_s = max(self.needs_s, min(self.needs_s + step_up(MOVING_DOUBT * self.moving_s), most_s))
+
     def risk(self, left_s: float) -> float:
         """Of being killed after this long."""
-        return self.estimate.beyond(left_s * self.shape.speed)[0] * left_s * self.loss if left_s < self.sure_s else 0.0
+        if left_s >= self.sure_s:
+            return 0.0
+        return self.estimate.beyond((left_s - self.moving_s) * self.shape.speed)[0] * left_s * self.loss
 
     def least_left_s(self, most_risk: float) -> float:
         """The time left from which on no drone's end is too great a risk."""
@@ -100,7 +122,7 @@ class Quote:
                     time_s = (times_s[n] + share * (times_s[n + 1] - times_s[n])) / speed
                     chance = chances[n] + share * (chances[n + 1] - chances[n])
                     if time_s < usable_s and chance * time_s * self.loss > most_risk:
-                        return max(self.needs_s, min(above_s, self.sure_s))
+                        return max(self.needs_s, min(above_s + self.moving_s, self.sure_s))
                     above_s = time_s
         return self.needs_s
 
@@ -108,9 +130,10 @@ class Quote:
         cores, tariff = job.need.cores or 1, self.tariff
         kwh = self.joules / JOULES_PER_KWH
         parts = {
-            "money": cores * self.mean_s * self.shape.price / 3600,
+            "money": self.shape.size.charged_cores(job.need) * self.mean_s * self.shape.price / 3600,
             "energy": kwh * tariff.site.pue * (settings.energy_price + tariff.site.electricity),
             "carbon": kwh * tariff.site.pue * settings.carbon_price * tariff.site.carbon / 1000,
+            "data": cores * self.toll,
             "risk": cores * self.stake,
             "waiting": cores * wait_price * self.wait_s,
         }
@@ -119,6 +142,7 @@ class Quote:
             shape=tariff.key,
             expected_s=self.mean_s,
             needs_s=self.needs_s,
+            moving_s=self.moving_s,
             kwh=kwh,
             energy_source="learnt" if learnt else "modelled" if self.shape.busy_watts else "unknown",
             wait_s=self.wait_s,

@@ -5,6 +5,9 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import ClassVar, Protocol
 
+from msgspec.structs import replace
+
+from overlay.model.data import LOCATING
 from overlay.model.plan import Plan
 from overlay.model.snapshot import PolicySettings, Snapshot
 from overlay.policy.guard import enforce
@@ -62,4 +65,7 @@ def open_policy(name: str) -> Policy:
 
 
 def decide(snapshot: Snapshot) -> Plan:
+    if awaited := {job.id: LOCATING for job in snapshot.jobs if job.inputs and job.inputs.awaited}:
+        plan = decide(replace(snapshot, jobs=tuple(job for job in snapshot.jobs if job.id not in awaited)))
+        return replace(plan, waits=plan.waits | awaited)
     return enforce(snapshot, open_policy(snapshot.policy.name).plan(snapshot))

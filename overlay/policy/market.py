@@ -7,6 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from overlay.model.job import JobClass
+from overlay.model.runtime import most_to_ask
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
 from overlay.model.timetable import Booking
@@ -159,7 +160,7 @@ class Market(Packing):
         wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
         return self.outlook.room_in_s(quote.shape, job.need.cores, self.left_wanted_s(job, quote), wanted)
 
-    def _is_in_service(self, shape: Shape) -> bool:
+    def is_in_service(self, shape: Shape) -> bool:
         allowance = self.allowances[shape.site]
         return not allowance.refusal(shape) or allowance.is_only_full(shape)
 
@@ -191,7 +192,7 @@ class Market(Packing):
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
         if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
-            serving = [tariff.shape for tariff in tariffs if self._is_in_service(tariff.shape)]
+            serving = [tariff.shape for tariff in tariffs if self.is_in_service(tariff.shape)]
             longest_s = max([shape.usable_s + shape.cut_s for shape in serving], default=longest_s)
         hardly_s = estimate.time_with_chance(LATE_CHANCE) if self.time_left_s(job) < math.inf else math.inf
         quotes = {}
@@ -206,6 +207,8 @@ class Market(Packing):
             quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
             if not quote.fills:  # the second half of a drone's life is a gap to a job that fits it only by a guess
                 quote.needs_s = max(needs_s, min(job.runtime_s, shape.usable_s // 2))
+            if job.inputs and settings.locality:
+                quote.add_moving(job.inputs, job.need.cores or 1, most_to_ask(longest_s))
             if quote.needs_s > shape.usable_s or not shape.size.holds(job.need):
                 quote.fresh_s = 0
                 continue

@@ -11,6 +11,7 @@ from overlay.model.snapshot import Snapshot
 from overlay.model.timetable import Booking
 from overlay.policy.bill import Quote
 from overlay.policy.gaps import standing_gaps
+from overlay.policy.locality import Locality
 from overlay.policy.market import Market
 from overlay.policy.packing import Room
 
@@ -41,6 +42,7 @@ class Placement(Market):
         self._present: dict[str, Shelf] = {}
         self._expected: dict[str, Shelf] = {}
         self._shelf_of: dict[Room, Shelf] = {}
+        self.locality: Locality | None = None
         super().__init__(snapshot, bookings)
 
     def steers(self, job: JobClass) -> bool:
@@ -79,6 +81,8 @@ class Placement(Market):
                 for room in rooms:
                     shelf.setdefault(room.free.cores, {})[room] = None
                     self._shelf_of[room] = shelf
+        if self.settings.locality and self.settings.routing and any(job.inputs for job in self.jobs):
+            self.locality = Locality(self)
         for job in self.jobs:
             self._lay_by_price(job)
             if booking := self.patient.get(job.id):
@@ -98,7 +102,10 @@ class Placement(Market):
         # A short job does little harm wherever it goes.
         size = BATCH // 4 if best and best.mean_s < SHORT_S else BATCH
         rooms, in_vain, declined = self._rooms_for(job, quotes), 0, self.declined[job.id]
-        while self.waiting[job.id] and in_vain < MOST_BATCHES_IN_VAIN and (batch := list(islice(rooms, size))):
+        home = self.locality and self.locality.at_home(job, self._rooms_for(job, quotes))
+        while self.waiting[job.id] and in_vain < MOST_BATCHES_IN_VAIN:
+            if not (batch := (home and list(islice(home, size))) or list(islice(rooms, size))):
+                break
             offers: list[tuple[float, int, float, int, Room]] = []
             for room in batch:
                 drone, quote, price, rank = room.drone, quotes.get(room.key), -math.inf, -math.inf
@@ -135,6 +142,8 @@ class Placement(Market):
             rows.sort(key=itemgetter(0))
             for _, rooms in rows:
                 fitting = [r for r in rooms if r.key not in quotes or quotes[r.key].needs_s <= r.left_s]
+                if self.locality:
+                    fitting = [r for r in fitting if self.locality.is_open(job, r)]
                 yield from [r for r in fitting if self._is_open(job, booking, r)] if booking else fitting
 
     def _is_open(self, job: JobClass, booking: Booking, room: Room) -> bool:
@@ -161,7 +170,8 @@ class Placement(Market):
         shape, held, cores, free = quote.shape, quote.tariff.held, job.need.cores or 1, room.free.cores
         if self.gaps and (gap := self.gaps.get(drone.name)) and gap.for_cores == cores:
             return -math.inf, -math.inf
-        beyond_s = quote.estimate.beyond(self.outlook.horizon_s(drone) * shape.speed)[1] / shape.speed
+        horizon_s = self.outlook.horizon_s(drone) - quote.moving_s
+        beyond_s = quote.estimate.beyond(horizon_s * shape.speed)[1] / shape.speed
         price = quote.working + quote.risk(left_s) + beyond_s * held
         price += (quote.mean_s - beyond_s) * PAID_SHARE * min(held, going)
         rank = quote.mean_s * going * (FRESHNESS * min(1.0, room.left_s / 86400) + LEFTOVER * (1 - cores / free))

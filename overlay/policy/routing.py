@@ -36,7 +36,7 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
     routes = tuple(
         _route(placement, job, may_pin=turn < MOST_PINNED)
         for turn, job in enumerate(jobs)
-        if job.routable and not job.stale and (advised or was_cut_short(job))
+        if job.routable and not job.stale and (advised or job.inputs or was_cut_short(job))
         if placement.shapes_for(job) or any(room.drone for room, _ in placement.placed[job.id])
     )
     routed_only = advised and settings.routing and UNROUTED not in memory
@@ -99,6 +99,9 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
     if job.id in placement.patient:
         sites |= {shape.site for shape in shapes}
     sites |= {s.site for s in shapes if quotes[s.key].fresh_s and quotes[s.key].own + quotes[s.key].stake <= ceiling}
+    if placement.locality:
+        laid = {room.drone.site for room, _ in placement.placed[job.id] if room.drone}
+        sites = placement.locality.sites(job, sites) | laid or sites
     if not placement.steers(job) or len(sites) == len(placement.sites):
         sites.clear()
     within_s, guesses = int(placement.guess_within_s(job)), {}

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self, TypeVar, cast
 
@@ -16,10 +17,12 @@ from overlay.model.errors import Failure
 from overlay.model.history import JobRun
 from overlay.model.wording import one_line, span
 from overlay.pool.messages import (
+    AskLacks,
     CheckRights,
     History,
     Inspect,
     Interest,
+    JobRead,
     JobReport,
     ListSchedds,
     Observe,
@@ -44,10 +47,9 @@ class Pool:
         self._worker: asyncio.subprocess.Process | None = None
         self._token_dir = ""
 
-    async def observe(self, interest: Interest) -> PoolView:
-        return await asyncio.to_thread(
-            _view, await self._call(Observe(interest, self.config.timeout_s / 2), msgspec.Raw)
-        )
+    async def observe(self, interest: Interest, storage_token_file: str = "", *, once: bool = False) -> PoolView:
+        request = Observe(interest, self.config.timeout_s / 2, storage_token_file, once)
+        return await asyncio.to_thread(_view, await self._call(request, msgspec.Raw))
 
     async def steer(self, request: Steer) -> list[str]:
         """Returns what could not be done."""
@@ -62,12 +64,16 @@ class Pool:
     async def visit(self, drone: str, *, drain: bool = False) -> int:
         return await self._call(Visit(drone, drain), int)
 
+    async def lacks(self, drone: str) -> list[str]:
+        return await self._call(AskLacks(drone), list[str])
+
     async def schedds(self) -> list[str]:
         return await self._call(ListSchedds(), list[str])
 
-    async def history(self, request: ReadHistory) -> tuple[list[JobRun], str]:
+    async def history(self, request: ReadHistory, on_reads: Callable[[Sequence[JobRead]], object] = len) -> tuple[list[JobRun], str]:
         """The runs that have ended since the cursor, and the next cursor."""
         found = await self._call(request, History)
+        on_reads(found.reads)
         return await asyncio.to_thread(_runs, found.runs), found.cursor
 
     async def close(self) -> None:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from overlay.model.history import JobRun
 from overlay.model.wording import one_line
 from overlay.pool import ads
-from overlay.pool.messages import History, ReadHistory
+from overlay.pool.inputs import READS, reads_in
+from overlay.pool.messages import History, JobRead, ReadHistory
 from overlay.pool.queue import RUNNING, UNIVERSES
 from overlay.pool.submissions import SUBMISSION_PROJECTION, shape_of, submission_of
 
@@ -26,6 +27,7 @@ PLACE = ("ClusterId", "ProcId", "JobCurrentStartDate")
 NAMES = ("DAGNodeName", "JobBatchName", "JobDescription")
 PROJECTION = (
     *SUBMISSION_PROJECTION,
+    READS,
     *(*PLACE, "GlobalJobId", "JobStatus", "LastJobStatus", "EnteredCurrentStatus", "CompletionDate", "ExitBySignal"),
     *("LastRemoteHost", "RemoteHost", "NumJobStarts", "NumShadowStarts", "JobLastStartDate", "LastJobLeaseRenewal"),
     *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "SuccessCheckpointExitCode"),
@@ -67,6 +69,7 @@ class Histories:
             self._left.add(asked.schedd)
         if not cursor and asked.schedd in self._left:
             raise LookupError("jobs have left its queue, and its history stays empty")
+        reads = tuple(read for ad in found for read in _reads(ad, asked.instance))
         found += [ad for ad in queued if ads.number(ad, "JobStatus") in (COMPLETED, HELD)]
         self._locations[asked.schedd] = location
         runs: list[msgspec.Raw] = []
@@ -74,7 +77,7 @@ class Histories:
             with suppress(*ads.UNREADABLE):  # one such job must not hide the rest
                 ended = runs_in(found.pop(), asked.schedd, asked.instance, time.time())
                 runs += [msgspec.Raw(msgspec.json.encode(run)) for run in ended]
-        return History(runs, cursor)
+        return History(runs, cursor, reads)
 
 
 def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[JobRun]:
@@ -121,6 +124,7 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
         queued_at=None if restarts else number("QDate") or None,
         bytes_in=_transferred(ad, "TransferInputStats", "BytesRecvd"),
         bytes_out=_transferred(ad, "TransferOutputStats", "BytesSent"),
+        read_s=min(ran_s, sum(read.seconds for read in reads_in(ad))) or None,
     )
     if restarts and 0 < (before_at := number("JobLastStartDate")) < started_at:
         # The ad has only the sum of the earlier attempts, and not where they ran.
@@ -133,6 +137,12 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
 
 def _whole(ad: ClassAd, name: str) -> int | None:
     return None if (found := ads.number(ad, name)) is None else int(found)
+
+
+def _reads(ad: ClassAd, instance: str) -> Iterator[JobRead]:
+    for read in reads_in(ad):
+        if drone := ads.drone_in(ads.text(ad, "LastRemoteHost"), instance):
+            yield drone.split(".")[1], ads.number(ad, "JobCurrentStartDate") or 0, read
 
 
 def _transferred(ad: ClassAd, by_protocol: str, in_all: str) -> int | None:

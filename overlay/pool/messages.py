@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, field
 
+from overlay.model.data import Federation, Read
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
 from overlay.model.plan import Order, Route
@@ -32,6 +33,7 @@ class Interest(Struct, frozen=True, kw_only=True):
     default_runtime_s: int
     facts: tuple[str, ...] = ()  # the attributes that we want to know of each drone
     max_delays_s: dict[str, int] = field(default_factory=dict)  # by group
+    federation: Federation | None = None  # unless nobody cares where inputs are
 
 
 class DroneSlot(Struct, frozen=True, kw_only=True):
@@ -42,6 +44,9 @@ class DroneSlot(Struct, frozen=True, kw_only=True):
     worked: bool
     facts: dict[str, Any]
     nodes: dict[str, Resources] = field(default_factory=dict)  # the size of each that is there, if it has several
+    hosts: dict[str, str] = field(default_factory=dict)  # what its site calls each node, by the end of its slots' names
+    # By such a host: the id, owner and start of the last jobs that failed at once.
+    failures: dict[str, list[tuple[str, str, int]]] = field(default_factory=dict)
 
 
 class Leeway(Struct, frozen=True, kw_only=True, gc=False):
@@ -109,6 +114,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     foreign: tuple[ForeignSlot, ...] = ()
     workflows: dict[str, WorkflowView] = field(default_factory=dict)  # by `JobClass.workflow`
     silent_schedds: dict[str, str] = field(default_factory=dict)
+    silent_redirectors: dict[str, str] = field(default_factory=dict)
     unreadable: tuple[str, ...] = ()  # idle jobs that cannot be matched, as SCHEDD#ID
     stale: str | None = None
 
@@ -135,6 +141,8 @@ class Right(Struct, frozen=True):
 class Observe(Struct, tag=True):
     interest: Interest
     patience_s: float  # after which no further schedd is asked
+    storage_token_file: str = ""
+    once: bool = False  # no other look follows
 
 
 class Screening(IntEnum):
@@ -157,6 +165,7 @@ class Steer(Struct, tag=True):
     # By class of nodes, as observed, and then by cluster: the class that the routes know them by.
     parts: dict[str, dict[int, str]] = field(default_factory=dict)
     unjudged: tuple[tuple[str, int], ...] = ()  # by class and cluster: nodes that are to be left as they are
+    braked: tuple[str, ...] = ()  # drones that are to keep their brakes on
     reasons: dict[str, str] | None = None  # by class, as the routes know it: why its jobs wait
     board: str | None = None  # packed, if it is due. An empty one withdraws it
 
@@ -197,9 +206,13 @@ class ReadHistory(Struct, tag=True, kw_only=True):
     missed: tuple[str, ...] = ()  # jobs that have stopped running, and that an earlier reading did not bring
 
 
+JobRead = tuple[str, float, Read]  # with the site, and the time
+
+
 class History(Struct, frozen=True):
     runs: list[Raw]  # each a JobRun
     cursor: str  # empty while the history is
+    reads: tuple[JobRead, ...] = ()
 
 
 Request = Observe | Steer | Inspect | CheckRights | Visit | AskLacks | ListSchedds | ReadHistory

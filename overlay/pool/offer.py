@@ -37,4 +37,6 @@ def offer(design: Design, found: Mapping[str, Any]) -> Offer:
         **design.detected,
         **{key: value for key, value in found.items() if key not in SIZES},
     }
+    if attributes.get("OverlayHasXRootD") and attributes["HasFileTransferPluginMethods"]:
+        attributes["HasFileTransferPluginMethods"] += ",root,roots"
     return Offer(shape=shape, attributes={k: v for k, v in attributes.items() if v is not None}, groups=design.groups)

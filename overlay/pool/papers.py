@@ -40,14 +40,16 @@ def judged(listed: Sequence[Paper], interest: Interest, schedd: str) -> tuple[Wa
     """As if a watcher had found these jobs in a pool that has no slots."""
     watcher, queue = Watcher(""), _PaperQueue(schedd, listed)
     watcher.matcher, watcher.queues = Matcher(interest), {schedd: queue}
-    queue.refresh(set(), interest.instance)
+    queue.refresh(set(), interest.instance, with_inputs=bool(interest.federation))
+    watcher.homes.follow([queue], interest.federation, "", once=True)
     watcher.members = {job.id: (job, queue, ids) for job, ids in watcher.classes(queue, {})}
     return watcher, queue
 
 
 @lru_cache(2**10)
 def _names(line: str) -> frozenset[str]:
-    return frozenset(name.removeprefix("my.") for name in expressions.names(line.partition("=")[2].lower()))
+    found = expressions.names(line.partition("=")[2].lower())
+    return frozenset(name.removeprefix("my.").partition(".")[0] for name in found)
 
 
 class _PaperQueue(Queue):

@@ -17,6 +17,7 @@ from overlay.pool.dagmen import DagMen, Link, link_of
 from overlay.pool.marks import Marks
 from overlay.pool.messages import Leeway
 from overlay.pool.submissions import as_run_by, requests_of, shape_of, submission_of
+from overlay.storage.urls import files_in
 
 IDLE, RUNNING = 1, 2
 # Vanilla, java and vm. The others run on the schedd or elsewhere, or need machines that are dedicated to it.
@@ -35,7 +36,7 @@ PERSONAL = (
 COMMAND = ("AcctGroupUser", "Cmd", "Arguments", "Args")
 DESCRIPTIVE = (
     *(*COMMAND, "GlobalJobId", "NumShadowStarts", "LastRemoteHost", "JobCurrentStartDate", "JobLastStartDate"),
-    *("QDate", "DAGNodeName", "DAGParentNodeNames"),
+    *("QDate", "DAGNodeName", "DAGParentNodeNames", "TransferInput"),
 )
 _APART = {name.lower(): name for name in (*PERSONAL, *DESCRIPTIVE)}
 _COUNTS = ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", "NumShadowStarts", "JobCurrentStartDate")
@@ -110,6 +111,7 @@ class Queue:
         self.waiting: dict[JobId, Waiting] = {}
         self.running: dict[JobId, Running] = {}
         self.unreadable: dict[JobId, str] = {}  # idle jobs, with the cause
+        self.inputs: dict[JobId, tuple[tuple[str, str], ...]] = {}  # of idle jobs that have `root://` ones
         self.dagmen = DagMen(name)
         # Jobs that outlasted their route and ran again before we saw them wait. They are yet to be told.
         self.restarted: dict[JobId, Outrun] = {}
@@ -137,10 +139,11 @@ class Queue:
         taken, self._cut_short = self._cut_short, []
         return taken
 
-    def refresh(self, asked_by_slots: Set[str], instance: str) -> None:
+    def refresh(self, asked_by_slots: Set[str], instance: str, *, with_inputs: bool = False) -> None:
         """On failure the last view stays, and `next_try_at` is the later the slower the schedd was to fail."""
         began = time.monotonic()
-        projection = sorted({*map(str.lower, (*MATCHED, *PERSONAL, *DESCRIPTIVE)), *asked_by_slots})
+        names = {*MATCHED, *PERSONAL, *DESCRIPTIVE} - (set() if with_inputs else {"TransferInput"})
+        projection = sorted({*map(str.lower, names), *asked_by_slots})
         asked = {name for name in DESCRIPTIVE if name.lower() in asked_by_slots}
         full = began >= self._next_scan_at or not asked <= self._asked or not set(projection) <= set(self._projection)
         recent = "true" if full else f"EnteredCurrentStatus >= {self._changed_since:.0f}"
@@ -161,7 +164,7 @@ class Queue:
             self._projection, self._asked, self._changed_since = projection, asked, 0
             used = {job.profile for job in self.waiting.values()}
             self._profiles = {key: kept for key, kept in self._profiles.items() if kept in used}
-            self.waiting, self.unreadable = {}, {}
+            self.waiting, self.unreadable, self.inputs = {}, {}, {}
         if found:
             self._changed_since = (ads.number(found[0], "ServerTime") or 0) - 2
         while found:
@@ -183,6 +186,7 @@ class Queue:
             started_at = ads.number(ad, "JobCurrentStartDate") or ads.number(ad, "EnteredCurrentStatus") or time.time()
             if not ((known := ran.get(job)) and known.slot == slot and known.run.started_at == started_at):
                 run = self._run(ads.text(ad, "GlobalJobId"), submission_of(ad), slot, started_at)
+                run = replace(run, account=ads.text(ad, "Owner"))
                 queued_at, link = ads.as_count(ads.value(ad, "QDate")), link_of(ad)
                 own = leeway.leeway_of(ad, queued_at) if link else None
                 known = Running(slot, requested(ad, None) or Resources(1), run, queued_at, own, link)
@@ -214,6 +218,10 @@ class Queue:
         queued_at = ads.as_count(values.get("QDate"))
         own_leeway = None if _LEEWAY.isdisjoint(names) else leeway.leeway_of(ad, queued_at)
         link = link_of(ad) if "DAGManJobId" in values else None
+        if isinstance(listed := values.get("TransferInput"), str) and "://" in listed and (files := files_in(listed)):
+            self.inputs[job] = files
+        elif self.inputs:
+            self.inputs.pop(job, None)
         for name in names:
             if name not in self._asked and not (name == "OverlaySites" and written.has_owners_sites):
                 del ad[name]
@@ -232,6 +240,7 @@ class Queue:
         outrun_s = 0
         if ran_s and started_at:
             run = replace(self._run(name, submission, host, started_at), ended_at=started_at + ran_s, finished=False)
+            run = replace(run, account=profile.owner)
             if starts and run != self._last_runs.get(job):
                 self._last_runs[job] = run
                 self._cut_short.append(run)

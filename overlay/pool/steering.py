@@ -62,8 +62,8 @@ class Steering:
                 self._reasons.write(queue, request, _lease(queue, cycle_s), deadline)
 
     def order(self, request: Steer, cycle_s: float) -> Iterator[str]:
-        watcher, orders = self._watcher, wanted_orders(request.orders, request.drains)
-        watcher.drained = frozenset(request.drains)
+        watcher, orders = self._watcher, wanted_orders(request.orders, request.drains, request.braked)
+        watcher.drained, watcher.braked = frozenset(request.drains), frozenset(request.braked)
         # A job that we cannot see or edit would wait for its route for ever.
         blind = any(q.error or q.unreadable or q.refused_at is not None for q in watcher.queues.values())
         screening = Screening.NONE if blind or not watcher.queues else request.screening
@@ -92,7 +92,7 @@ class Steering:
         instance, lease = self._watcher.instance, _lease(queue, cycle_s)
         routes, unjudged = {route.job_class: route for route in request.routes}, set(request.unjudged)
         for job_class, home, ids in self._watcher.members.values():
-            if home is not queue:
+            if home is not queue or (job_class.inputs and job_class.inputs.awaited):
                 continue
             parts = request.parts.get(job_class.id, {})
             alike: dict[tuple[str, bool, tuple[object, ...]], list[JobId]] = {}

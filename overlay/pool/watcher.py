@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import htcondor2
 from classad2 import ClassAd
 
+from overlay.model.data import mean_of
 from overlay.model.history import Submission
 from overlay.model.job import JobClass
 from overlay.model.resources import NOTHING, Resources
 from overlay.pool import ads, leeway
+from overlay.pool.inputs import Homes
 from overlay.pool.matching import Matcher
 from overlay.pool.messages import Interest, Leeway, Members, NodeJobs, PoolView, WorkflowView
 from overlay.pool.queue import JobId, Queue, Running, Waiting
@@ -28,6 +30,8 @@ class Watcher:
         self.members: dict[str, tuple[JobClass, Queue, list[JobId]]] = {}  # by class, as last observed
         self.drones = 0  # as last observed
         self.drained: frozenset[str] = frozenset()  # by our last orders
+        self.braked: frozenset[str] = frozenset()  # likewise
+        self.homes = Homes()
         self._asked_by_jobs: set[str] = set()
 
     @property
@@ -38,7 +42,7 @@ class Watcher:
     def collector(self) -> htcondor2.Collector:
         return htcondor2.Collector(self.address)
 
-    def observe(self, interest: Interest, patience_s: float) -> PoolView:
+    def observe(self, interest: Interest, patience_s: float, token_file: str = "", *, once: bool = False) -> PoolView:
         if interest != self.matcher.interest:
             self.matcher = Matcher(interest)
         deadline = time.monotonic() + patience_s
@@ -48,7 +52,7 @@ class Watcher:
         retried = sorted(failed, key=lambda queue: queue.next_try_at)[:1]
         # Slots come before jobs, so that a job which starts in between is not seen as both busy there and waiting.
         for _ in range(2):
-            slots = Slots(self.collector, interest, asked := self._asked_by_jobs, self.drained)
+            slots = Slots(self.collector, interest, asked := self._asked_by_jobs, self.drained, self.braked)
             asked_by_slots = slots.asked_of_jobs()
             # One that hangs costs 20 s, which the bindings do not let us shorten. Those that last answered go first.
             healthy = sorted(
@@ -56,7 +60,7 @@ class Watcher:
             )
             for queue in (*healthy, *retried):
                 if time.monotonic() < deadline:
-                    queue.refresh(asked_by_slots, interest.instance)
+                    queue.refresh(asked_by_slots, interest.instance, with_inputs=bool(interest.federation))
                 elif queue.answered_at < began:
                     queue.error = queue.error or "other schedds left no time to ask it"
             retried = []
@@ -64,6 +68,7 @@ class Watcher:
             self._asked_by_jobs = {name for profile in profiles for name in profile.asks_of_slots}
             if self._asked_by_jobs <= asked:
                 break
+        self.homes.follow(self.queues.values(), interest.federation, token_file, once=once)
         self.members = {job.id: (job, q, ids) for q in self.queues.values() for job, ids in self.classes(q, slots.kinds)}
         self.drones = len(slots.drones)
         silent = {name: queue.error for name, queue in self.queues.items() if queue.error}
@@ -84,6 +89,7 @@ class Watcher:
             foreign=tuple(slots.foreign),
             workflows=self._workflows(),
             silent_schedds=silent,
+            silent_redirectors=self.homes.troubles(),
             unreadable=tuple(self._unreadable()),
             stale=stale,
         )
@@ -105,7 +111,7 @@ class Watcher:
         now = time.time()
         alike: dict[tuple[object, ...], list[JobId]] = {}
         limits: dict[JobId, tuple[float | None, float | None]] = {}
-        has_defaults = bool(self.matcher.interest.max_delays_s)
+        has_defaults, inputs = bool(self.matcher.interest.max_delays_s), self.homes.of(queue)
         for job_id, job in queue.waiting.items():
             timing: tuple[object, ...] = ()
             if job.link and (lineage := queue.dagmen.lineage(job.link)):
@@ -113,6 +119,8 @@ class Watcher:
             elif (has_defaults or job.leeway) and (its := self.leeway(queue, job, job.submission.group)) and its.allows:
                 limits[job_id] = its.max_delay_s and job.queued_at + its.max_delay_s, its.deadline
                 timing = tuple(leeway.band(limit, job.queued_at) for limit in limits[job_id])
+            if inputs and job_id in inputs:
+                timing = (*timing, inputs[job_id].sort)
             alike.setdefault((timing, job.profile, *job[5:]), []).append(job_id)
         classes: dict[tuple[object, ...], list[JobId]] = {}
         for (band, *_), ids in alike.items():
@@ -149,6 +157,7 @@ class Watcher:
                 start_by=start_by,
                 deadline=deadline,
                 workflow=lineage.workflow if lineage else "",
+                inputs=mean_of([inputs[job_id] for job_id in ids]) if ids[0] in inputs else None,
             )
             yield job_class, ids
 

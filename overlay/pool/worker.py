@@ -15,17 +15,27 @@ import msgspec
 from overlay.config.token import read_tokens
 from overlay.pool.history import Histories
 from overlay.pool.inspection import inspect
-from overlay.pool.messages import CheckRights, Inspect, ListSchedds, Observe, ReadHistory, Request, Steer, Visit
+from overlay.pool.messages import (
+    AskLacks,
+    CheckRights,
+    Inspect,
+    ListSchedds,
+    Observe,
+    ReadHistory,
+    Request,
+    Steer,
+    Visit,
+)
 from overlay.pool.rights import drone_rights, overlay_rights
 from overlay.pool.steering import Steering
-from overlay.pool.visit import visit
+from overlay.pool.visit import lacks, visit
 from overlay.pool.watcher import Watcher
 
 
 def answer(request: Request, watcher: Watcher, steering: Steering, histories: Histories) -> Any:
     match request:
         case Observe():
-            return watcher.observe(request.interest, request.patience_s)
+            return watcher.observe(request.interest, request.patience_s, request.storage_token_file, once=request.once)
         case Steer():
             return steering.apply(request)
         case Inspect():
@@ -34,6 +44,8 @@ def answer(request: Request, watcher: Watcher, steering: Steering, histories: Hi
             return list((drone_rights if request.as_drone else overlay_rights)(watcher))
         case Visit():
             return visit(watcher.collector, request)
+        case AskLacks():
+            return lacks(watcher.collector, request)
         case ListSchedds():
             return histories.schedds()
         case ReadHistory():
@@ -69,6 +81,7 @@ def main(collector: str, token_dir: str, token_file: str = "") -> None:
     except BrokenPipeError:
         pass  # the daemon has died
     finally:
+        watcher.homes.close()
         shutil.rmtree(token_dir, ignore_errors=True)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import re
 import shlex
 import time
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -15,10 +16,14 @@ from overlay.config.start import TERMS, WITHOUT_ORDERS, start_expression
 from overlay.config.token import read_tokens
 from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.backend import Refused
+from overlay.sites.mover import SETTINGS, plugin_settings
 from overlay.sites.software import software_attributes, software_folders, software_words
 
 
-def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime_s: int) -> str:
+def drone_script(
+    name: str, design: Design, *, idle_exit_s: int, default_runtime_s: int, brake_s: int = 0, sick: Sequence[str] = ()
+) -> str:
+    """Its brake pauses for `brake_s`, if it is to have one. It leaves a node that is among `sick` at once."""
     token, token_ends_at = _token(name, design)
     tarball, relay = design.condor_tarball, urlsplit(design.relay.url if design.relay else "")
     words = {
@@ -38,11 +43,13 @@ def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime
         "relay_host": relay.hostname or "",
         "relay_port": relay.port or "",
         "own_command": design.command or "",
+        "sick_nodes": " ".join(sick),
         **software_words(design),
     }
     folders = {"condor_dir": design.condor_dir or "", "scratch_dir": design.scratch_dir or ""}
     folders["relay_library"] = (design.relay and design.relay.library) or ""
     folders |= software_folders(design)
+    folders["xrdcp"] = design.mover.xrdcp if design.mover else ""
     lines = [
         "#!/bin/sh",
         *(f"{key}={shlex.quote(str(value))}" for key, value in words.items()),
@@ -54,12 +61,20 @@ def drone_script(name: str, design: Design, *, idle_exit_s: int, default_runtime
         *(f"run_setup {number} {shlex.quote(line)}" for number, line in enumerate(design.setup, 1)),
         "}",
         _printer("print_token", token),
-        _printer("print_config", _condor_config(name, design, default_runtime_s)),
+        _printer("print_config", _condor_config(name, design, default_runtime_s) + _brake(brake_s)),
+        _printer("print_brake", _shipped("brake.sh") if brake_s else ""),
         *([_printer("print_apptainer", _shipped("apptainer.sh"))] if folders["apptainer"] or words["wraps"] else []),
+        *_plugin(design),
         *map(_shipped, ("software.sh", "wrap.sh") if words["wraps"] else ("software.sh",)),
-        *map(_shipped, ("energy.sh", "orders.sh", "relay.sh", "command.sh", "launcher.sh")),
+        *map(_shipped, ("energy.sh", "orders.sh", "sick.sh", "relay.sh", "command.sh", "launcher.sh")),
     ]
     return _with_itself("\n".join(lines)) if words["wraps"] else "\n".join(lines)
+
+
+def _plugin(design: Design) -> list[str]:
+    if design.mover is None:
+        return []
+    return [_printer("print_plugin", plugin_settings(design.mover) + _shipped("xrootd_plugin.sh")), _shipped("data.sh")]
 
 
 def _with_itself(script: str) -> str:
@@ -129,10 +144,12 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     attributes = {key: _literal(value) for key, value in design.advertised.items()} | {
         **_identity(name, design),
         "OverlayEndsAt": "$(OVERLAY_ENDS_AT)",
+        "OverlayHost": '"$ENV(OVERLAY_NODE_NAME)"',
         "OverlayDefaultRuntime": str(default_runtime_s),
         **{key: f"$(ORDER_{key})" for key in ("OverlayDraining", *WITHOUT_ORDERS)},
         **TERMS,
         **software_attributes(design),
+        **({"OverlayHasXRootD": "$(OVERLAY_HAS_XROOTD)"} if design.mover else {}),
         "ClassAdLifetime": "3 * $(UPDATE_INTERVAL)",
     }
     if shape.nodes > 1:
@@ -155,8 +172,13 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     if "NETWORK_INTERFACE" in map(str.upper, design.condor_config):
         settings["BIND_ALL_INTERFACES"] = "false"
     lines = [f"{key} = {value}" for key, value in (*settings.items(), *design.condor_config.items())]
+    lines += [SETTINGS] if design.mover else []
     containers = [_shipped("apptainer.conf")] if design.software and design.software.apptainer else []
     return "\n".join([_shipped("startd.conf"), *containers, *lines, _shipped("gap.conf")])
+
+
+def _brake(pause_s: int) -> str:
+    return f"\nOVERLAY_BRAKE_PAUSE = {pause_s}\n{_shipped('brake.conf')}" if pause_s else ""
 
 
 def _literal(value: Any) -> str:

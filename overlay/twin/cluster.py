@@ -17,6 +17,7 @@ from overlay.twin.pilot import Claim, Pilot, Tenant
 from overlay.twin.queue import Queue
 from overlay.twin.records import Attempt, DroneRecord
 from overlay.twin.traces.trace import Trace
+from overlay.twin.transfers import true_link
 from overlay.twin.world import World
 
 # At one instant: a job that ends with its drone is done, and a drone that starts as it is cancelled has started.
@@ -108,7 +109,12 @@ class Cluster:
         self.running_cores[claim.owner] += claim.need.cores
         self._touched.add(pilot)
         self._learner.started(index, pilot.record, self._trace.epoch + tenant.start_s)
-        self._due_s[index] = end = tenant.start_s + self._trace.jobs[index].runtime_s / (speed or pilot.speed)
+        job, begins_s = self._trace.jobs[index], tenant.start_s
+        if job.inputs:
+            site = pilot.record.site
+            begins_s += (read_s := true_link(self._world, site).seconds(job.inputs, site))
+            self._learner.reads[index] = site, read_s
+        self._due_s[index] = end = begins_s + job.runtime_s / (speed or pilot.speed)
         heappush(self._events, (end, claim.turn, next(self._order), self._finish_job, pilot, index))
 
     def wind_down(self, now: float) -> None:

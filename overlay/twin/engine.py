@@ -17,6 +17,7 @@ from overlay.twin.queue import Line, Queue
 from overlay.twin.records import Run
 from overlay.twin.resume import Start
 from overlay.twin.traces.trace import Trace
+from overlay.twin.transfers import at_sites
 from overlay.twin.world import World
 
 # While there is neither a job nor a drone, only one cycle in so many is planned.
@@ -45,10 +46,10 @@ def simulate(
     In a closed loop, an owner's submissions pause while one of their jobs has waited longer than the SLO.
     `max_delay_s` is allowed by every job, instead of its group's default.
     """
-    start = start or Start()
+    start, trace = start or Start(), at_sites(trace, world)
     learner = Learner(world.setup, trace, policy)
     allowances = Allowances(world.setup, trace, learner.estimates, max_delay_s) if defers(policy) else None
-    queue = Queue(world, trace, start, closed_loop_slo_s, allowances, predicted=predicts(policy))
+    queue = Queue(world, trace, start, closed_loop_slo_s, allowances, predicted=predicts(policy), located=policy.locality)
     cluster = Cluster(world, trace, queue, learner, seed)
     driver = Driver(world, trace.epoch, policy, seed, start, queue, cluster, learner)
     pilots = {drone.name: cluster.adopt(drone) for drone in start.drones}

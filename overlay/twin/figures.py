@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from overlay.twin.allowances import delays_by_group
 from overlay.twin.records import Run
+from overlay.twin.transfers import Moved, moved
 
 Column = NDArray[np.float64]
 
@@ -20,6 +21,7 @@ class SiteFigures(Struct, frozen=True, kw_only=True):
     money: float
     energy_kwh: float
     carbon_kg: float
+    data: Moved | None = None  # its price is part of `money`
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -47,6 +49,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     workflow_median_s: float | None = None
     workflow_p95_s: float | None = None
     delay_fairness: float = 1.0  # Jain's index of the owners' mean delays
+    local_share: float | None = None  # of the input bytes: those read at a site that holds them
 
 
 def waits(run: Run) -> tuple[NDArray[np.intp], Column]:
@@ -80,6 +83,7 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
     fairness = _jain(delays, [jobs[index].owner for index in (*done[alone].tolist(), *lasts)])
     allowed = np.concatenate([by_job[done[alone]], by_job[lasts]])
     late = (delays > allowed)[allowed > 0]
+    data = [site.data for site in sites.values() if site.data]
     used = len({attempt.drone for attempt in run.attempts})
     waited = waited if len(waited) else np.zeros(1)
     return Figures(
@@ -107,6 +111,7 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
         workflow_median_s=float(np.median(took)) if len(took) else None,
         workflow_p95_s=float(np.percentile(took, 95)) if len(took) else None,
         delay_fairness=fairness,
+        local_share=_share(sum(d.near_gb for d in data), sum(d.near_gb + d.far_gb for d in data)) if data else None,
     )
 
 
@@ -121,15 +126,15 @@ def _sites(run: Run) -> dict[str, SiteFigures]:
         spans[*shapes[attempt.drone], attempt.outcome].append(
             (attempt.start, attempt.end, run.trace.jobs[attempt.job].cores)
         )
-    sites = {}
+    sites, data = {}, moved(run)
     for name, site in run.world.sites.items():
         hours = dict.fromkeys(("held", "done", "killed"), 0.0)
-        money = watt_hours = grams = 0.0
+        money, watt_hours, grams = data[name].money if name in data else 0.0, 0.0, 0.0
         for (_, shape_name, use), rows in (item for item in spans.items() if item[0][0] == name):
             shape, (start, end, held) = site.config.shapes[shape_name], np.array(rows, dtype=np.float64).T
             core_hours = float(held @ (end - start)) / 3600
             hours[use] += core_hours
-            money += core_hours * shape.price * (use == "held")
+            money += core_hours * shape.core_price * (use == "held")
             if shape.watts:
                 spans_at = run.trace.epoch + start, run.trace.epoch + end
                 watts = site.config.pue * (shape.watts.idle if use == "held" else shape.watts.busy - shape.watts.idle)
@@ -144,6 +149,7 @@ def _sites(run: Run) -> dict[str, SiteFigures]:
             money=money + run.world.setup.config.policy.prices.energy * watt_hours / 1000,
             energy_kwh=watt_hours / 1000,
             carbon_kg=grams / 1000,
+            data=data.get(name),
         )
     return sites
 

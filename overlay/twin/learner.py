@@ -16,10 +16,12 @@ from overlay.policy.decide import plans_by_ends, predicts
 from overlay.predict.predictor import Predictor, train
 from overlay.predict.running import due_at, running_job
 from overlay.predict.speeds import paced
+from overlay.predict.throughput import Throughput
 from overlay.predict.waits import StartTimes
 from overlay.setup import Setup
 from overlay.twin.queue import Line
 from overlay.twin.traces.trace import Trace, submission_of
+from overlay.twin.transfers import learn
 
 ESTIMATE_LASTS_S = 300
 SHAPES_LAST_S = 120
@@ -38,7 +40,8 @@ class Learner:
         self._predictor = Predictor(setup.speed_hints) if predicts(policy) else None
         self._by_ends = plans_by_ends(policy)
         self._times_starts = self._by_ends or any(site.downtimes for site in setup.config.sites.values())
-        self._start_times = StartTimes()
+        self._start_times, self._throughput, self._config = StartTimes(), Throughput(), setup.config
+        self.reads: dict[int, tuple[str, float]] = {}  # by running job: its site, and how long its inputs take
         self._estimates: dict[Submission, tuple[Estimate | None, float]] = {}  # with when each was made
         self._running: dict[int, _Running] = {}
         self._jobs: dict[str, dict[int, RunningJob]] = {}  # by drone
@@ -57,6 +60,9 @@ class Learner:
             heappush(self._due, (at, index, at))
 
     def ended(self, index: int, at: float, *, finished: bool) -> None:
+        if self.reads and (read := self.reads.pop(index, None)) and finished:
+            learn(self._throughput, self._config, self._trace.jobs[index], *read, at)
+            at -= read[1]
         if self._predictor:
             self._predictor.ended(index, at, finished=finished)
         self.ends_at.pop(index, None)
@@ -113,7 +119,8 @@ class Learner:
         if (last := self._marked.get(site.name)) is None or last[0] is not site or now - last[2] >= SHAPES_LAST_S:
             speeds = self._predictor.speeds if self._predictor else {}
             shapes = (paced(self._start_times.marked(shape, now), speeds) for shape in site.shapes)
-            last = self._marked[site.name] = site, replace(site, shapes=tuple(shapes)), now
+            link = site.link and self._throughput.marked(site.name, site.link, now)
+            last = self._marked[site.name] = site, replace(site, shapes=tuple(shapes), link=link), now
         return last[1]
 
     def _speed(self, shape_key: str) -> float:

@@ -4,9 +4,11 @@ import math
 from collections import Counter, deque
 from collections.abc import Mapping
 from heapq import heappop, heappush
+from itertools import islice
 
 from msgspec.structs import replace
 
+from overlay.model.data import mean_of
 from overlay.model.history import Submission
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
@@ -20,6 +22,7 @@ from overlay.twin.world import World
 
 FRESH = "not routed yet"
 STAGES_LAST_S = 120
+MOST_AVERAGED = 100  # jobs of a class, for its inputs
 
 
 class Line:
@@ -47,12 +50,14 @@ class Queue:
         allowances: Allowances | None,
         *,
         predicted: bool,
+        located: bool = True,
     ) -> None:
         """With `slo_s`, an owner submits nothing while one of their jobs has waited for longer than that.
 
-        If run times are `predicted`, jobs that a prediction can tell apart are in different classes.
+        If run times are `predicted`, jobs that a prediction can tell apart are in different classes. So are
+        those whose inputs lie apart, if inputs are `located`.
         """
-        self._predicted, self._allowances = predicted, allowances
+        self._predicted, self._located, self._allowances = predicted, located, allowances
         self.allows_delays = allowances is not None and allowances.any
         self._terms: dict[int, Terms] = {}  # by waiting job
         self._stages: tuple[float, tuple[Stage, ...]] = (-math.inf, ())
@@ -147,6 +152,9 @@ class Queue:
             since = self._trace.epoch + line.jobs[0][1]
             if line.view.count != len(line.jobs) or line.view.waiting_since != since:
                 line.view = replace(line.view, count=len(line.jobs), waiting_since=since)
+                if line.view.inputs:
+                    first = (self._trace.jobs[index].inputs for index, _ in islice(line.jobs, MOST_AVERAGED))
+                    line.view = replace(line.view, inputs=mean_of([inputs for inputs in first if inputs]))
                 if line.jobs[0][0] in self._terms:
                     start_by = min([self._terms[index].start_by for index, _ in line.jobs])
                     standings = [standing for index, _ in line.jobs if (standing := self._terms[index].standing)]
@@ -201,7 +209,7 @@ class Queue:
             longest_s=longest_s,
         )
         if not shapes or runtime_s > min(longest_s, reachable_s):
-            self._give_up(index, _why_unfit(shapes, basis, runtime_s <= longest_s))
+            self._give_up(index, _why_unfit(shapes, basis, runtime_s <= longest_s, job))
             return
         if basis == "restarted":
             self._allowed_s[index] = runtime_s
@@ -211,6 +219,8 @@ class Queue:
         ready_at = self._trace.epoch + (self.ready_s[index] or 0)
         if terms := self._allowances and self._allowances.enter(index, ready_at):
             self._terms[index], key = terms, (*key, terms.sort)
+        if inputs := job.inputs if self._located else None:
+            key = (*key, inputs.sort)
         class_id = self._class_ids.setdefault(key, f"class-{len(self._class_ids)}")
         if key in self.lines and self.lines[key].route:
             key = (*key, FRESH)
@@ -227,6 +237,7 @@ class Queue:
                 kinds=shapes,
                 least_s=least_s,
                 workflow=job.workflow if terms else "",
+                inputs=inputs,
             )
             self.lines[key] = Line(key, view, submission, max(least_s, job.declared_s or self._default_runtime_s))
         self.lines[key].jobs.append((index, since))
@@ -237,13 +248,14 @@ class Queue:
     def _fit(self, job: TraceJob, need: Resources) -> tuple[tuple[str, ...], int, float]:
         """The shapes that match a job, the most time that they promise, and the most that they really have."""
         only = self._start.only_shapes.get(job.id)
-        if (key := (need, job.group, only)) not in self._fits:
+        if (key := (need, job.group, only, job.inputs is None)) not in self._fits:
             shapes, longest_s, reachable_s = [], 0, 0.0
             group = f"{job.group.lower()}."
             for shape_key, design in self._world.setup.designs.items():
                 site = self._world.sites[design.shape.site].config
                 welcome = not design.groups or any(group.startswith(f"{name.lower()}.") for name in design.groups)
                 matches = shape_key in only if only is not None else welcome
+                matches = matches and (job.inputs is None or site.data is not None)
                 if matches and design.shape.size.holds(need) and 0 not in (site.limits.cores, site.limits.drones):
                     shapes.append(shape_key)
                     longest_s = max(longest_s, design.shape.usable_s)
@@ -265,7 +277,9 @@ class Queue:
                     doomed.append(child)
 
 
-def _why_unfit(shapes: tuple[str, ...], basis: RuntimeBasis, fits_on_paper: bool) -> str:
+def _why_unfit(shapes: tuple[str, ...], basis: RuntimeBasis, fits_on_paper: bool, job: TraceJob) -> str:
+    if not shapes and job.inputs:
+        return "it has inputs, and no site with `data` has a shape that takes it"
     if not shapes:
         return "no shape has its cores, memory and GPUs and takes its group"
     if fits_on_paper:

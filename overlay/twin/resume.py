@@ -67,6 +67,7 @@ def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
                     gpus=job.need.gpus,
                     declared_s=round(job.runtime_s),
                     owner=job.owner,
+                    inputs=job.inputs,
                 )
             )
     trace.notes.append("Waiting jobs run for their declared or assumed time, and no further job arrives.")

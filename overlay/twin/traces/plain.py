@@ -6,6 +6,7 @@ from sys import intern
 from overlay.files import cells
 from overlay.files.table import Table
 from overlay.files.text import Text
+from overlay.model.data import Inputs
 from overlay.twin.traces.draft import Draft
 from overlay.twin.traces.trace import TraceJob
 
@@ -21,7 +22,7 @@ COLUMNS: tuple[str, ...] = (
     "workflow",
     "parents",
 )
-COLUMNS += ("arguments", "waited", "killed", "cpu_s", "joules", "machine")
+COLUMNS += ("arguments", "waited", "killed", "cpu_s", "joules", "machine", "input_mb", "input_files", "input_sites")
 ANSWERS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("", "0", "false", "no"), False)
 
 
@@ -37,6 +38,15 @@ def read(text: Text, draft: Draft) -> None:
         if (value := table.number(row.get(name) or "0", name)) < 0:
             raise ValueError(f"{name}: {value:g} is negative. Leave the cell empty if the value is unknown")
         return value
+
+    def inputs(row: dict[str, str]) -> Inputs | None:
+        sites = sorted(set(row.get("input_sites", "").lower().replace(",", " ").replace(";", " ").split()))
+        files = cells.whole(optional(row, "input_files"), "input_files")
+        if not (size_mb := optional(row, "input_mb")):
+            if (sites or files) and not row.get("input_mb"):
+                raise ValueError("input_mb: the job has inputs, but no size. Give it, or empty the other input cells")
+            return None
+        return Inputs(files=files or 1, size=size_mb * 2**20, held=tuple((intern(site), 1.0) for site in sites))
 
     for row in table.rows():
         if (killed := ANSWERS.get(row.get("killed", "").lower())) is None:
@@ -60,5 +70,6 @@ def read(text: Text, draft: Draft) -> None:
             cpu_s=optional(row, "cpu_s") if row.get("cpu_s") else None,
             joules=optional(row, "joules") or None,
             machine=intern(row.get("machine", "")),
+            inputs=inputs(row) if row.get("input_mb") or row.get("input_sites") else None,
         )
         draft.add(job)

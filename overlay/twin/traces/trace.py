@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from overlay.model.data import Inputs
 from overlay.model.history import Submission
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
 from overlay.predict.submission import describe
@@ -26,6 +27,7 @@ class TraceJob(Struct, frozen=True, gc=False, kw_only=True):
     cpu_s: float | None = None  # of all its cores
     joules: float | None = None  # as measured
     machine: str = ""  # the type that it ran on
+    inputs: Inputs | None = None  # whose fetching is not part of `runtime_s`
 
 
 class Trace(Struct):
