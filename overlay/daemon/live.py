@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.learner import Learner
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast
 from overlay.daemon.workflows import Sorted
@@ -34,6 +35,7 @@ class Active(Struct, frozen=True):
     warnings: dict[str, str]  # the present troubles, by topic
     observer: Observer
     wake: Callable[[], None]  # has the next cycle begin at once
+    learner: Learner | None = None
 
 
 class Live:

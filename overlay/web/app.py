@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
-from ipaddress import ip_address, ip_network
 from typing import Any
 
 import msgspec
@@ -11,12 +10,25 @@ from aiohttp import web
 
 from overlay.config.reader import suggest
 from overlay.config.token import redact
-from overlay.config.web import WebConfig, is_loopback
 from overlay.daemon.live import Live
 from overlay.model.wording import one_line
 from overlay.store.store import StoreError
-from overlay.web import openapi
-from overlay.web.local import peer_of
+from overlay.web import (
+    access,
+    dashboard,
+    fleet,
+    health,
+    history,
+    jobs,
+    metrics,
+    nodes,
+    openapi,
+    overview,
+    plans,
+    timelines,
+)
+from overlay.web.derived import Derived
+from overlay.web.peers import client_address, local_caller
 from overlay.web.rates import Pace, Rates
 from overlay.web.reading import Reader
 from overlay.web.route import Call, Caller, Problem, Refusal, Role, Route, Routes
@@ -29,8 +41,21 @@ CALLER = web.RequestKey("caller", Caller)
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
 NEEDS = {Role.ADMIN: "This is for admins.", Role.LOCAL: "This works only on the daemon's Unix socket."}
 
-routes = Routes(Reader, Tokens)
-MODULES = (routes,)
+routes = Routes(Derived, Pace, Reader)
+MODULES = (
+    routes,
+    access.routes,
+    jobs.routes,
+    nodes.routes,
+    fleet.routes,
+    plans.routes,
+    dashboard.routes,
+    health.routes,
+    history.routes,
+    metrics.routes,
+    overview.routes,
+    timelines.routes,
+)
 
 
 @routes.add("GET", "/openapi.json", Role.ANYONE, reply=dict[str, Any])
@@ -55,9 +80,11 @@ def problem(status: int, message: str, headers: dict[str, str] | None = None) ->
 
 class Application:
     def __init__(self, live: Live) -> None:
-        self._live, self._rates, self.pace = live, Rates(), Pace(live.at_ease)
+        self._live, self._rates = live, Rates()
         self.kept: dict[type, Any] = {kind: kind(live) for module in MODULES for kind in module.keeps}
+        self.pace: Pace = self.kept[Pace]
         self.app = web.Application(middlewares=[self._guard])
+        self.app.on_response_prepare.append(_add_headers)
         for route in all_routes():
             self.app.router.add_route(route.method, route.path, partial(self._answer, route))
 
@@ -86,19 +113,17 @@ class Application:
         except Exception:
             log.exception("%s %s failed", request.method, one_line(redact(request.path)))
             return problem(500, "The daemon failed to answer. See its log.")
-        if not response.prepared:
-            response.headers.update({key: value for key, value in HEADERS.items() if key not in response.headers})
         self.pace.sent(response.content_length or 0)
         return response
 
     async def _admit(self, request: web.Request) -> Caller:
-        if local := peer_of(request.transport):
+        if local := local_caller(request.transport):
             return local
         swamped = self.pace.is_swamped
         if swamped or (config := self._live.setup.config.web) is None:
             raise Refusal(503, "The daemon is swamped with requests. Try again later.", retry_s=10)
         await self.pace.turn()
-        address = _client(request, config)
+        address = client_address(request, config)
         if not request.path.startswith(API):
             # By route, as all of a login node's users and its monitoring have one address.
             self._rates.charge(f"{address} {id(request.match_info.route.resource)}", config.rate)
@@ -124,18 +149,9 @@ class Application:
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
 
 
-def _client(request: web.Request, config: WebConfig) -> str:
-    """Only a declared proxy is believed about whom it speaks for."""
-    address = request.remote or "0.0.0.0"
-    if any(ip_address(address) in ip_network(network) for network in config.proxy):
-        try:
-            forwarded = ",".join(request.headers.getall("X-Forwarded-For", ())).rpartition(",")[2]
-            return str(ip_address(forwarded.strip().partition("%")[0]))
-        except ValueError:
-            return address
-    if not (config.tls or is_loopback(address)):
-        raise Refusal(403, "This port is only for the proxy. Go through that.")
-    return address
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update({key: value for key, value in HEADERS.items() if key not in response.headers})
+    response.headers["Server"] = "overlay"
 
 
 def _parameters(route: Route, request: web.Request) -> tuple[msgspec.Struct, ...]:

@@ -1,16 +1,11 @@
 """The Unix socket, which only the daemon's account can open. Both ends go through /proc, so its path may be long."""
 
-import asyncio
 import os
-import pwd
 import secrets
 import socket
-import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-from overlay.web.route import Caller, Refusal, Role
 
 
 def socket_file(state_file: Path) -> Path:
@@ -49,26 +44,3 @@ def is_same(path: Path, made: os.stat_result | None) -> bool:
         return made is not None and os.path.samestat(made, path.stat())
     except OSError:
         return False
-
-
-def peer_of(transport: asyncio.BaseTransport | None) -> Caller | None:
-    """None for a connection over TCP."""
-    connection = transport.get_extra_info("socket") if transport else None
-    if connection is None or connection.family != socket.AF_UNIX:
-        return None
-    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    if uid not in (0, os.geteuid()):
-        raise Refusal(403, "This socket is only for the daemon's account.")
-    name = f"{_account(uid)} on the socket (process {pid}"
-    # Under sudo, the kernel still knows who logged in.
-    with suppress(OSError, ValueError):
-        if (login := int(Path(f"/proc/{pid}/loginuid").read_text())) not in (uid, 2**32 - 1):
-            name += f", logged in as {_account(login)}"
-    return Caller(name=f"{name})", role=Role.LOCAL)
-
-
-def _account(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return f"uid {uid}"

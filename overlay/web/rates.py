@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from overlay.daemon.live import Live
 from overlay.web.route import Refusal
 
 BURST_S = 10  # a caller may save up the requests of so long
@@ -33,8 +34,8 @@ class Rates:
 class Pace:
     """Even a refusal costs time, so every request and connection waits for its turn before it is looked at."""
 
-    def __init__(self, at_ease: asyncio.Event) -> None:
-        self._at_ease = at_ease
+    def __init__(self, live: Live) -> None:
+        self._at_ease = live.at_ease
         self._next_at = 0.0
 
     @property
@@ -45,10 +46,16 @@ class Pace:
         if (wait_s := self._take(1)) > 0:
             await asyncio.sleep(wait_s)
         if not self._at_ease.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._at_ease.wait(), LONGEST_HOLD_S)
+            await self.give_way()
             # Those that were held must not all go at once.
             await asyncio.sleep(self._take(1))
+
+    async def give_way(self) -> None:
+        """Between the pieces of a long piece of work."""
+        await asyncio.sleep(0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_HOLD_S):
+                await self._at_ease.wait()
 
     def sent(self, size: int) -> None:
         self._take(min(size / BYTES_PER_TURN, LONGEST_HOLD_S / TURN_S))

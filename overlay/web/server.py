@@ -35,7 +35,7 @@ class _Connection(web.RequestHandler):
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
-            access_log=None,
+            access_log=None,  # type: ignore[arg-type]
             keepalive_timeout=IDLE_S,
             max_field_size=LONGEST_HEADER,
             auto_decompress=False,
@@ -169,7 +169,7 @@ class _Doors:
 
 
 @asynccontextmanager
-async def serving(live: Live) -> AsyncIterator[None]:
+async def serving(live: Live) -> AsyncIterator[Application]:
     """The port opens at once, and the socket when the daemon becomes active."""
     application = Application(live)
     runner = web.AppRunner(application.app, handler_cancellation=True, shutdown_timeout=1)
@@ -182,7 +182,7 @@ async def serving(live: Live) -> AsyncIterator[None]:
         except ConfigError as error:  # the port may be free at the next try, so systemd is to make one
             raise Failure(str(error)) from None
         live.on_setup.append(doors.follow)
-        yield
+        yield application
     finally:
         await doors.close()
         await runner.cleanup()
