@@ -14,6 +14,7 @@ from msgspec import Struct
 from overlay.config.schema import Signal
 from overlay.config.signals import Kind
 from overlay.model.errors import BadInput
+from overlay.model.site import shape_key
 from overlay.setup import Setup
 from overlay.signals.past import signal_series
 from overlay.store.accounts import Account, Amounts, entries
@@ -89,26 +90,28 @@ def unrecorded(setup: Setup, book: RateBook, first_at: float, now: float) -> lis
     changes: list[Change] = []
     for series, kind, given in _rates(setup):
         last = book.last(series)
-        steps = [(now if last else first_at, given)] if not isinstance(given, Signal) else []
-        if kind and isinstance(given, Signal):
+        if isinstance(given, Signal):
+            assert kind
             steps = _steps(setup, kind, given, max(recorded_until, last.at) if last else first_at, now)
+        elif last:
+            steps = [(now, given or 0.0)]
+        else:
+            steps = [] if given is None else [(first_at, given)]
         for at, value in steps:
             if last is None or (value != last.value and at >= last.at):
                 changes.append(last := Change(series, at, value))
     return changes
 
 
-def _rates(setup: Setup) -> Iterator[tuple[str, Kind | None, Signal | float]]:
+def _rates(setup: Setup) -> Iterator[tuple[str, Kind | None, Signal | float | None]]:
     for name, site in setup.config.sites.items():
         yield series_of(name, "pue"), None, site.pue
-        if site.carbon is not None:
-            yield series_of(name, "carbon"), "carbon", site.carbon
-        if site.electricity is not None:
-            yield series_of(name, "electricity"), "electricity", site.electricity
-    for key, design in setup.designs.items():
-        if design.shape.busy_watts:
-            yield series_of(key, "idle_watts"), None, design.shape.idle_watts
-            yield series_of(key, "busy_watts"), None, design.shape.busy_watts
+        yield series_of(name, "carbon"), "carbon", site.carbon
+        yield series_of(name, "electricity"), "electricity", site.electricity
+        for shape, config in site.shapes.items():
+            key, watts = shape_key(name, shape), config.watts
+            yield series_of(key, "idle_watts"), None, watts.idle if watts else None
+            yield series_of(key, "busy_watts"), None, watts.busy if watts else None
 
 
 def _steps(setup: Setup, kind: Kind, signal: Signal, start: float, end: float) -> list[tuple[float, float]]:

@@ -1,0 +1,33 @@
+"""Two daemons on one lab and one PostgreSQL, each with a folder and a log of its own."""
+
+from contextlib import contextmanager
+from subprocess import Popen
+from sys import executable
+
+from tests.harness import Overlay
+from tests.store.postgres import settings
+
+
+class Member(Overlay):
+    def __init__(self, lab, name, database, **postgres):
+        super().__init__(lab)
+        self.config |= settings(database, name, **postgres)
+        self.path, self.log_file = lab.dir / f"{name}.yaml", lab.log_dir / f"{name}.log"
+
+    def spawn(self, environment=None):
+        with self.log_file.open("a") as log:
+            self.process = Popen([executable, "-m", "overlay", "run", "-c", self.save()], stderr=log, env=environment)
+
+    @property
+    def terms(self):
+        return self.log.count("is watching")
+
+
+@contextmanager
+def pair(lab, database, **postgres):
+    both = [Member(lab, name, database, **postgres) for name in ("one", "two")]
+    try:
+        yield both
+    finally:
+        for member in both:
+            member.kill()
