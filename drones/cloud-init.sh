@@ -48,7 +48,7 @@ guard_reboot
 [ "$hide_metadata" = false ] || hide_from_jobs
 folder=$(mktemp -d) || fail "cannot make a temporary folder"
 print_drone >"$folder/drone.sh" || fail "cannot write in $folder"
-HOME=${HOME:-/root} OVERLAY_GRANTED_END=$ends_at setsid /bin/sh "$folder/drone.sh" </dev/null &
+HOME=${HOME:-/root} OVERLAY_GRANTED_END=$ends_at OVERLAY_OWN_MACHINE=1 setsid /bin/sh "$folder/drone.sh" </dev/null &
 drone=$!
 # A shutdown from outside, as of a spot instance, signals only cloud-init while the network is still up.
 while kill -0 "$drone" 2>/dev/null && kill -0 "$PPID" 2>/dev/null && ! is_due; do

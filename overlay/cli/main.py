@@ -11,11 +11,13 @@ import click
 from overlay.cli.accounts import migrate, report
 from overlay.cli.admin import drain, pause, resume, token
 from overlay.cli.bench import bench, compare
+from overlay.cli.completion import completion, drones, names, nodes
 from overlay.cli.forecast import forecast
 from overlay.cli.importing import importing
 from overlay.cli.init import init
 from overlay.cli.model import model
-from overlay.cli.options import config_option, json_option
+from overlay.cli.nodes import clear, print_node
+from overlay.cli.options import DURATION, config_option, json_option
 from overlay.cli.probe import probe
 from overlay.cli.researcher import admins_setup, estimate, instance_option
 from overlay.cli.simulate import simulate
@@ -42,7 +44,7 @@ def main() -> None:
 
 for command in (init, probe, estimate, simulate, bench, compare, model, forecast, importing, report, migrate, submit):
     main.add_command(command)
-for command in (pause, resume, drain, token):
+for command in (pause, resume, drain, clear, completion, token):
     main.add_command(command)
 
 
@@ -80,7 +82,8 @@ def check(path: Path, connect: bool, as_json: bool) -> None:
 @click.option(
     "--log-format", type=click.Choice(["text", "json"], False), default="text", help="json: one object on each line."
 )
-def run(path: Path, record: Path | None, log_format: str) -> None:
+@click.option("--dry-run", is_flag=True, help="Only log what it would do. Changes nothing, so it may run beside another.")
+def run(path: Path, record: Path | None, log_format: str, dry_run: bool) -> None:
     """Run the daemon. SIGHUP reloads; SIGTERM stops it and leaves the drones running."""
     import asyncio
     import signal
@@ -89,16 +92,21 @@ def run(path: Path, record: Path | None, log_format: str) -> None:
     signal.signal(signal.SIGHUP, lambda *_: None)
     from overlay.daemon import logs
     from overlay.setup import load_setup
-    from overlay.web.server import serve
 
     logs.set_up(log_format)
-    asyncio.run(serve(load_setup(path), record))
+    if dry_run:
+        from overlay.daemon.dry_run import dry_run as serve
+    else:
+        from overlay.web.server import serve
+    asyncio.run(serve(load_setup(path, credentials=not dry_run), record))
 
 
 @main.command()
 @config_option
+@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C. Into a pipe, print each change.")
+@click.option("--every", "every_s", type=DURATION, help="With --watch: how often to look. Default: 2s.")
 @json_option
-def status(path: Path, as_json: bool) -> None:
+def status(path: Path, watch: bool, every_s: float | None, as_json: bool) -> None:
     """Show the sites, and the drones that have not ended."""
     import asyncio
 
@@ -107,7 +115,14 @@ def status(path: Path, as_json: bool) -> None:
     from overlay.daemon import queries
     from overlay.setup import load_setup
 
-    (print_json if as_json else print_status)(asyncio.run(queries.status(load_setup(path, credentials=False))))
+    if every_s is not None and not (watch and every_s):
+        raise click.BadParameter("it goes with --watch, and is 1s or more.", param_hint="--every")
+    if watch:
+        from overlay.cli.watch import watch_status
+
+        watch_status(path, every_s or 2, as_json=as_json)
+    else:
+        (print_json if as_json else print_status)(asyncio.run(queries.status(load_setup(path, credentials=False))))
 
 
 @main.command()
@@ -151,11 +166,11 @@ def plan(path: Path, saved: Any, as_json: bool) -> None:
 
 @main.command()
 @config_option
-@click.argument("subject", metavar="JOB_OR_DRONE")
+@click.argument("subject", metavar="JOB_DRONE_OR_NODE", shell_complete=names(drones, nodes))
 @instance_option
 @json_option
 def explain(path: Path, subject: str, instance: str | None, as_json: bool) -> None:
-    """Say why a job (12, 12.3 or SCHEDD#12.3) waits or ran where it did, or tell a drone's story.
+    """Say why a job (12, 12.3 or SCHEDD#12.3) waits or ran where it did, or tell of a drone or a SITE/NODE.
 
     For a job it needs no configuration.
     """
@@ -176,6 +191,10 @@ def explain(path: Path, subject: str, instance: str | None, as_json: bool) -> No
         (print_json if as_json else print_jobs)(jobs)
     elif not (setup := admins_setup(path, credentials=False)):
         raise BadInput(f"{subject!r} is no job id like 12.3. For a drone's story, name the configuration with -c.")
+    elif "/" in subject:
+        if (node := queries.sick_node(setup, subject.strip())) is None:
+            raise Failure(f"Node {subject!r} has not been found sick. `overlay status` lists those that are.")
+        (print_json if as_json else print_node)(node)
     elif story := queries.story(setup, subject):
         (print_json if as_json else print_story)(story)
     else:

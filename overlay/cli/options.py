@@ -23,12 +23,14 @@ class Unit(click.ParamType[float]):
 
 DURATION = Unit("duration", lambda text: 0 if text in ("0", "0s", "0m", "0h") else units.duration(text))
 
+DEFAULT_CONFIG = "/etc/overlay/overlay.yaml"
+
 config_option = click.option(
     "-c",
     "--config",
     "path",
     type=click.Path(path_type=Path),
-    default="/etc/overlay/overlay.yaml",
+    default=DEFAULT_CONFIG,
     envvar="OVERLAY_CONFIG",
     metavar="FILE",
     help="The configuration. Default: $OVERLAY_CONFIG, else /etc/overlay/overlay.yaml.",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from overlay.cli.completion import names, sites
 from overlay.cli.options import DURATION, config_option, json_option
 from overlay.model.errors import BadInput
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @config_option
-@click.argument("site")
+@click.argument("site", shell_complete=names(sites))
 @click.option("--shape", metavar="NAME", help="Default: the site's smallest.")
 @click.option("--wait", "wait_s", type=DURATION, default="1h", help="How long it may be pending. Default: 1h.")
 @json_option

@@ -22,6 +22,7 @@ from overlay.model.drone import Drone, State
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
 from overlay.model.plan import Route
+from overlay.model.sickness import SickNode
 from overlay.model.site import Budget, Downtime, Limits, Site
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, one_line, span
@@ -65,6 +66,7 @@ class Status(Struct, kw_only=True):
     drones: list[Drone]
     deferred: Deferred
     holds: Holds
+    sick_nodes: list[SickNode]  # those that are out of service
 
 
 class JobExplanation(Struct, kw_only=True):
@@ -97,6 +99,7 @@ async def status(setup: Setup) -> Status:
         },
         drones=[replace(drone, paused=drone.name in fleet.notes.holds.drones) for drone in fleet.live()],
         holds=fleet.notes.holds,
+        sick_nodes=[node for _, node in sorted(fleet.notes.sick_nodes.items()) if now < node.until],
         deferred=fleet.notes.deferred if running else Deferred(),
     )
 
@@ -135,6 +138,11 @@ def site_status(setup: Setup, fleet: Fleet, site: Site, signals: dict[Kind, Read
 async def snapshot(setup: Setup) -> Snapshot:
     async with _look(setup) as (taken, *_):
         return taken
+
+
+def sick_node(setup: Setup, key: str) -> SickNode | None:
+    with Store(setup.state, write=False) as store:
+        return Fleet(store).notes.sick_nodes.get(key)
 
 
 def story(setup: Setup, drone: str) -> Story | None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from overlay.daemon.absences import Absences
 from overlay.daemon.downtimes import Announcements, by_shape, present
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.nurse import Nurse, brake_pause_s
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone, Outcome, State, shape_in_name
 from overlay.model.history import EnergySource
@@ -46,6 +47,7 @@ class SiteRunner:
         is_advertised: Callable[[str], bool],
         replan: Callable[[], None],
         sees_pool: Callable[[], bool] = lambda: True,
+        nurse: Nurse | None = None,
     ) -> None:
         self.name = name
         self.setup = setup
@@ -55,6 +57,7 @@ class SiteRunner:
         self._is_advertised = is_advertised
         self._replan = replan
         self._sees_pool = sees_pool
+        self._nurse = nurse
         self._absences = Absences()
         self._announcements = Announcements(name)
         self._open: tuple[Place, Backend] | None = None
@@ -200,6 +203,8 @@ class SiteRunner:
         for drone in ended:
             metered, text = split_rapl(logs.get(drone.name, ""))
             self._keep_energy(drone, {"slurm": accounted.get(drone.name), "rapl": metered})
+            if self._nurse:
+                self._nurse.closed(drone, text)
             self._fleet.keep_log(drone.name, text, time.time())
 
     async def _accounted(self, backend: Backend, ended: list[Drone], deadline_s: float) -> dict[str, float]:
@@ -288,9 +293,16 @@ class SiteRunner:
             fleet.report(name, Rejected("never submitted"), time.time())
             raise
         try:
-            script = drone_script(name, design, idle_exit_s=drone.idle_exit_s, default_runtime_s=default_runtime_s)
+            script = drone_script(
+                name,
+                design,
+                idle_exit_s=drone.idle_exit_s,
+                default_runtime_s=default_runtime_s,
+                brake_s=brake_pause_s(self.setup),
+                sick=self._nurse.sick_at(self.name) if self._nurse else (),
+            )
             async with asyncio.timeout(deadline_s):
-                remote_id = await backend.launch(DroneSpec(name=name, design=design, script=script))
+                remote_id = await self._submit(backend, DroneSpec(name=name, design=design, script=script))
         except Refused as error:
             fleet.report(name, Rejected(str(error), full=isinstance(error, Full)), time.time())
         except SiteError as error:
@@ -299,6 +311,18 @@ class SiteRunner:
             raise
         else:
             fleet.report(name, Accepted(remote_id), time.time())
+
+    async def _submit(self, backend: Backend, spec: DroneSpec) -> str:
+        """A site refuses to exclude a node that it no longer has, or the only one that would do."""
+        if self._nurse and (avoid := self._nurse.avoided_at(self.name)):
+            try:
+                return await backend.launch(replace(spec, avoid=tuple(avoid)))
+            except Full:
+                raise
+            except Refused as error:
+                told = f"is refused without {', '.join(avoid)}, and asks for any node: {one_line(str(error))}"
+                self._fleet.tell(spec.name, told, time.time())
+        return await backend.launch(spec)
 
     def _planned(self) -> list[Drone]:
         return [drone for drone in self._fleet.live(self.name) if drone.state is State.PLANNED]

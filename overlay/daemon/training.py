@@ -1,5 +1,6 @@
 """What `overlay model` does. It only reads the state, so it works beside a daemon and without one."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
@@ -76,6 +77,18 @@ async def train_now(setup: Setup) -> Trained:
         pool_runs=len(runs) - len(stored),
         file=str(file.path),
     )
+
+
+async def known_runs(setup: Setup) -> list[JobRun]:
+    """The stored ones, and those of the pool's history that are newer, in the order of their ends."""
+
+    def read() -> tuple[dict[str, str], list[JobRun]]:
+        with Store(setup.state, write=False) as store:
+            return Runs(store).cursors(), Runs(store).all()
+
+    cursors, stored = await asyncio.to_thread(read)
+    found, _ = await _from_pool(setup, cursors)
+    return sorted(merged(stored, found).values(), key=lambda run: run.ended_at or 0)[-MOST_RUNS:]
 
 
 async def _from_pool(setup: Setup, cursors: dict[str, str]) -> tuple[list[JobRun], Sequence[JobRun]]:

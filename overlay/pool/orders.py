@@ -29,6 +29,7 @@ class Posted(NamedTuple):
     OverlayGapBeganAt: int = 0
     OverlayGapEndsAt: int = 0
     OverlayGapCores: int = 0
+    OverlayHoldBrake: bool = False  # for drones/brake.sh
 
 
 NO_ORDER = Posted()
@@ -72,11 +73,12 @@ class Orders:
         return self._unseen_since is None or time.monotonic() - self._unseen_since < 3
 
 
-def wanted_orders(orders: Sequence[Order], drains: Sequence[str]) -> dict[str, Posted]:
+def wanted_orders(orders: Sequence[Order], drains: Sequence[str], braked: Sequence[str] = ()) -> dict[str, Posted]:
     wanted = {}
     for order in orders:
         gap = (int(order.gap.began_at), int(order.gap.ends_at), order.gap.for_cores) if order.gap else (0, 0, 0)
-        wanted[order.drone] = Posted(False, order.routed_only, *(max(0, number) for number in gap))
+        wanted[order.drone] = Posted(False, order.routed_only, max(0, gap[0]), max(0, gap[1]), max(0, gap[2]))
+    wanted |= {name: wanted.get(name, NO_ORDER)._replace(OverlayHoldBrake=True) for name in braked}
     return wanted | {name: wanted.get(name, NO_ORDER)._replace(OverlayDrain=True) for name in drains}
 
 

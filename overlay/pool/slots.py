@@ -1,6 +1,7 @@
 """The collector's slots: our drones, and the free room on other machines."""
 
 import math
+import re
 from collections.abc import Set
 
 import htcondor2
@@ -19,19 +20,29 @@ BOOKKEEPING = (
     "LastHeardFrom",
     "JobStarts",
     "OverlayNode",
+    "OverlayHost",
+    "OverlayFailures",
     "ClassAdLifetime",
     "DynamicSlot",
     "MyCurrentTime",
     *(f"TotalSlot{a}" for a in AMOUNTS),
 )
 PROJECTION = (*AMOUNTS, *BOOKKEEPING, "Start", "State", "Activity", "PartitionableSlot", "OverlayEndsAt")
+# As drones/sick.sh and brake.sh write them. A job could write anything there, and a host's name goes to its site.
+HOST = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
+FAILURE = re.compile(r"([0-9.]{3,21}),([\w.@-]{1,256}),([0-9]{1,10})", re.ASCII)
 
 
 class Slots:
     """One reading. Slots that no job could tell apart share a kind, and are matched once."""
 
     def __init__(
-        self, collector: htcondor2.Collector, interest: Interest, asked_by_jobs: Set[str], drained: Set[str]
+        self,
+        collector: htcondor2.Collector,
+        interest: Interest,
+        asked_by_jobs: Set[str],
+        drained: Set[str],
+        braked: Set[str] = frozenset(),
     ) -> None:
         self.drones: dict[str, DroneSlot] = {}
         self.dead_nodes: list[str] = []  # as in `DroneSlot.nodes`
@@ -40,7 +51,7 @@ class Slots:
         self.foreign: list[ForeignSlot] = []
         self.kinds: dict[str, ClassAd] = {}
         self._asked = asked_by_jobs
-        self._drained = drained
+        self._drained, self._braked = drained, braked
         ours = f'substr(OverlayDrone, 0, {len(interest.instance) + 1}) =?= "{interest.instance}."'
         free = 'State == "Unclaimed" && Cpus > 0 && Offline =!= true && Absent =!= true'
         projection = sorted({*map(str.lower, (*PROJECTION, *interest.facts)), *asked_by_jobs})
@@ -82,9 +93,22 @@ class Slots:
                 ad["OverlayDraining"] = False
             if "overlaydrone" not in self._asked:
                 ad["OverlayDrone"] = "a-drone"
-        kind = self._kind(ad)
+        # A brake comes off by itself, and starts no other drone, unless we hold it.
+        if drone not in self._braked and ads.source(ad, "OverlayAdmits"):
+            del ad["OverlayAdmits"]
+        host = ads.text(ad, "OverlayHost")
+        hosts = {ads.text(ad, "Name").rpartition("@")[2]: host} if HOST.fullmatch(host) else {}
+        failed = [(job, owner, int(at)) for job, owner, at in FAILURE.findall(ads.text(ad, "OverlayFailures")[:5000])]
         slot = DroneSlot(
-            kind=kind, size=size, ends_at=ends_at, heard_at=heard_at, worked=worked, facts=facts, nodes=nodes
+            kind=self._kind(ad),
+            size=size,
+            ends_at=ends_at,
+            heard_at=heard_at,
+            worked=worked,
+            facts=facts,
+            nodes=nodes,
+            hosts=hosts,
+            failures={host: failed} if hosts and failed else {},
         )
         self.drones[drone] = slot
         if nodes:
@@ -113,6 +137,8 @@ def _together(slots: list[DroneSlot]) -> DroneSlot:
         heard_at=max(slot.heard_at or 0 for slot in slots),
         worked=any(slot.worked for slot in slots),
         nodes={name: size for slot in slots for name, size in slot.nodes.items()},
+        hosts={name: host for slot in slots for name, host in slot.hosts.items()},
+        failures={host: failed for slot in slots for host, failed in slot.failures.items()},
     )
 
 

@@ -46,6 +46,7 @@ class DroneSpec(Struct, frozen=True, kw_only=True):
     name: str
     design: Design  # its shape has this drone's own walltime, and the least that it would accept
     script: str  # holds the drone's token: keep it off command lines and out of logs
+    avoid: tuple[str, ...] = ()  # nodes, as the site calls them, that it is to be kept from if the site can do that
 
 
 class Backend(Protocol):

@@ -83,7 +83,8 @@ class HostPool:
         with self._folder() as folder:
             # The script is spooled as the job's executable, so its token is in no ad.
             (folder / "drone.sh").write_text(drone.script, encoding="utf-8")
-            return f"{(await self._call(Submit(self._commands(drone.name, drone.design)), folder)).cluster}.0"
+            submit = Submit(self._commands(drone.name, drone.design, drone.avoid))
+            return f"{(await self._call(submit, folder)).cluster}.0"
 
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
         with self._folder() as folder:
@@ -122,7 +123,7 @@ class HostPool:
         prefix = f"{self._place.instance}.{self._place.site}."
         return f"(substr({MARK}, 0, {len(prefix)}) =?= {_literal(prefix)})"
 
-    def _commands(self, name: str, design: Design) -> dict[str, str]:
+    def _commands(self, name: str, design: Design, avoid: Sequence[str] = ()) -> dict[str, str]:
         shape, size = design.shape, design.shape.size
         attributes = dict(self._host.attributes)
         options = {key.lower(): value for key, value in design.options.items()}
@@ -132,6 +133,7 @@ class HostPool:
             attributes |= {"queue": options.pop("batch_queue")} if "batch_queue" in options else {}
         # Else HTCondor would ask for a machine like this one.
         platform = f'TARGET.Arch == {_literal(design.detected["Arch"])} && TARGET.OpSys == "LINUX"'
+        platform += "".join(f" && TARGET.Machine =!= {_literal(node)}" for node in avoid)
         untouched = f"time() - EnteredCurrentStatus > {FORGET_S}"
         commands = {
             **({"request_disk": f"{size.disk_mb}M"} if size.disk_mb != ANY_DISK_MB else {}),

@@ -210,7 +210,10 @@ class Kubernetes(MachineSite):
             "name": "drone",
             "image": options["image"],
             "command": ["/bin/sh", f"{SECRET_DIR}/{SCRIPT}"],
-            "env": [{"name": name, "value": SCRATCH_DIR} for name in ("HOME", "TMPDIR")],
+            "env": [
+                *({"name": name, "value": SCRATCH_DIR} for name in ("HOME", "TMPDIR")),
+                {"name": "OVERLAY_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+            ],
             "resources": {"requests": size | disk, "limits": size},
             "volumeMounts": [{"name": f"v{n}", "mountPath": folder} for n, (folder, _) in enumerate(volumes)],
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
@@ -233,6 +236,7 @@ class Kubernetes(MachineSite):
             },
         }
         optional = {
+            "affinity": _avoiding(drone.avoid),
             "nodeSelector": dict(pair.split("=") for pair in words(options.get("node-selector", ""))),
             "tolerations": [{"key": key, "operator": "Exists"} for key in words(options.get("tolerations", ""))],
             "imagePullSecrets": [{"name": name} for name in words(options.get("pull-secret", ""))],
@@ -241,6 +245,13 @@ class Kubernetes(MachineSite):
             "serviceAccountName": options.get("service-account"),
         }
         return {"metadata": self._metadata(drone), "spec": spec | {key: v for key, v in optional.items() if v}}
+
+
+def _avoiding(nodes: Sequence[str]) -> dict[str, Any]:
+    # A field takes one value at a time.
+    term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"nodeAffinity": required} if nodes else {}
 
 
 def _listed(pod: _Pod) -> Listed:

@@ -50,7 +50,7 @@ class Pbs:
         yield from option_problems(self._place.config, self._pbs)
 
     async def launch(self, drone: DroneSpec) -> str:
-        words = [f"{self._folder}qsub", *qsub_arguments(drone.name, drone.design, self._pbs)]
+        words = [f"{self._folder}qsub", *qsub_arguments(drone.name, drone.design, self._pbs, drone.avoid)]
         return replies.submitted(await self._shell.run(words, qsub_script(self._place, drone, self._pbs)))
 
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:

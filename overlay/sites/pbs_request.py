@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from overlay.config.batch import PbsConfig
 from overlay.config.design import Design
@@ -58,13 +58,15 @@ def _problem(option: str, value: str, pbs: PbsConfig) -> str | None:
     return None
 
 
-def qsub_arguments(name: str, design: Design, pbs: PbsConfig) -> list[str]:
+def qsub_arguments(name: str, design: Design, pbs: PbsConfig, avoid: Sequence[str] = ()) -> list[str]:
     shape, options = design.shape, dict(design.options)
     size, chunk, with_memory = shape.size, options.pop("chunk", "").strip(":"), options.pop("mem", "") != "false"
     if pbs.dialect == "torque":
         flags, node = [], [shape.nodes, f"ppn={size.cores}", size.gpus and f"gpus={size.gpus}", chunk]
         resources = {"nodes": ":".join(map(str, filter(None, node)))}
         resources |= {"mem": f"{size.memory_mb * shape.nodes}mb"} if with_memory and "pmem" not in options else {}
+        if avoid:  # Moab heeds this. OpenPBS and PBS Pro have no way to ask for all hosts but some.
+            options["excludenodes"] = ":".join(filter(None, [options.get("excludenodes"), *avoid]))
     else:
         # -f: no helper stays behind with our output. -c n: a hold cannot checkpoint a drone that has just started.
         flags, node = ["-f", "-c", "n"], [shape.nodes, f"ncpus={size.cores}", with_memory and f"mem={size.memory_mb}mb"]

@@ -28,7 +28,7 @@ from overlay.sites.slurm_request import (
     option_problems,
     request,
 )
-from overlay.sites.slurm_terms import listed
+from overlay.sites.slurm_terms import avoiding, listed
 
 # The library's names for sbatch's options, where they differ.
 FIELDS = {
@@ -68,7 +68,7 @@ class PySlurm:
             yield ("ssh",), "pyslurm works only on the cluster itself. Remove this, or use the back end slurm"
 
     async def launch(self, drone: DroneSpec) -> str:
-        fields = request(drone.design)
+        fields = request(avoiding(drone.design, drone.avoid))
         description: dict[str, object] = {"resource_sharing": "no"} if fields.pop("exclusive") else {}
         description |= {FIELDS.get(option, option): value for option, value in fields.items()}
         description |= {

@@ -18,7 +18,7 @@ from overlay.sites.nodes import SRUN, on_each_node
 from overlay.sites.own_log import with_own_log
 from overlay.sites.shell import Reply, Shell
 from overlay.sites.slurm_reservations import NODE_FORMAT, downtimes, reservations
-from overlay.sites.slurm_terms import QUOTA, hosts, listed, seconds, time_options
+from overlay.sites.slurm_terms import QUOTA, avoiding, gpu_options, hosts, listed, seconds, time_options
 from overlay.sites.ssh import is_bare, open_shell, ssh_problems
 
 # Options that would break a drone's name, size, walltime or log.
@@ -73,7 +73,7 @@ class Slurm:
                 yield (*keys, option), "overlay sets this itself. Remove it, and use the shape's own keys"
 
     async def launch(self, drone: DroneSpec) -> str:
-        reply = await self._sbatch(drone.name, drone.design, on_each_node(drone, self._srun))
+        reply = await self._sbatch(drone.name, avoiding(drone.design, drone.avoid), on_each_node(drone, self._srun))
         ids = re.findall(r"^[0-9]+(?:;[\w.-]+)?(?=\s*$)", reply.stdout, re.MULTILINE | re.ASCII)
         if reply.status == 0 and len(ids) == 1:
             return str(ids[0])
@@ -180,13 +180,11 @@ class Slurm:
         given = design.options.keys()
         if not given & {"mem-per-cpu", "mem-per-gpu"}:
             options["mem"] = f"{size.memory_mb}M"
-        if size.gpus and not given & {"gpus", "gpus-per-node"}:
-            options["gres"] = f"gpu:{size.gpus}"
         if design.shape.nodes > 1:
             options["no-kill"] = "true"  # a node that fails takes only its own jobs with it
         if "requeue" not in given:
             options["no-requeue"] = "true"
-        options |= design.options | time_options(design)
+        options |= design.options | gpu_options(design) | time_options(design)
         options |= {"job-name": name, "output": "/dev/null" if self._bare else f"{name}.log"}
         flags = [f"--{k}" if v == "true" else f"--{k}={v}" for k, v in options.items() if v != "false"]
         words = [*self._command("sbatch"), "--parsable", *flags, *extra]

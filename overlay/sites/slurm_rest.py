@@ -28,7 +28,7 @@ from overlay.sites.slurm_request import (
 from overlay.sites.slurm_reservations import Reservation, downtimes
 from overlay.sites.slurm_rest_client import Answer, NotOffered, Rebuffed, RestClient, tls_context
 from overlay.sites.slurm_rest_token import token_in_file
-from overlay.sites.slurm_terms import OUTCOMES, PHASES, hosts, listed
+from overlay.sites.slurm_terms import OUTCOMES, PHASES, avoiding, hosts, listed
 
 # The API's names for sbatch's options, where they differ.
 FIELDS = {
@@ -150,7 +150,7 @@ class SlurmRest:
 
     async def launch(self, drone: DroneSpec) -> str:
         folders = filter(None, (self._place.config.command_dir, "/usr/local/bin:/usr/bin:/bin"))
-        job = _fields(drone.design) | {
+        job = _fields(avoiding(drone.design, drone.avoid)) | {
             "name": drone.name,
             "script": with_own_log(self._place, drone.name, on_each_node(drone, SRUN)),
             "environment": [f"PATH={':'.join(folders)}"],

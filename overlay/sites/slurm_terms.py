@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from overlay.config.design import Design
 from overlay.model.drone import Outcome
@@ -38,6 +41,15 @@ def listed(remote_id: str, state: str, reason: str, elapsed_s: float | None, cor
     return Listed(remote_id, phase, elapsed_s, cores, outcome, detail, hopeless, state in ("SUSPENDED", "STOPPED"))
 
 
+def gpu_options(design: Design) -> dict[str, str]:
+    """The shape's GPUs, beside what else its `gres` names, unless its options ask for them in their own way."""
+    gres = design.options.get("gres", "")
+    asked = design.options.keys() & {"gpus", "gpus-per-node", "gpus-per-task"} or re.search(r"\bgpu\b", gres)
+    if not design.shape.size.gpus or asked or gres == "false":
+        return {}
+    return {"gres": f"{gres},gpu:{design.shape.size.gpus}".removeprefix(",")}
+
+
 def time_options(design: Design) -> dict[str, str]:
     """Of the drone's least walltime and the site's own `time-min`, the longer holds."""
     minutes = math.ceil(design.shape.walltime_s / 60)
@@ -47,6 +59,16 @@ def time_options(design: Design) -> dict[str, str]:
     least = math.ceil(max(given_s, design.shape.least_walltime_s or 0) / 60)
     # Slurm refuses a minimum above the limit, which a drone from the short end of a range would have.
     return {"time": str(minutes), key: str(least) if 0 < least < minutes else "false"}
+
+
+def avoiding(design: Design, nodes: Sequence[str]) -> Design:
+    """Beside those that the admin has excluded. A shape that asks for nodes by name gets them."""
+    key = next((key for key in design.options if len(key) > 5 and "exclude".startswith(key)), "exclude")
+    asked = hosts(design.options.get("nodelist", ""))
+    if not (ours := [node for node in nodes if node not in asked]):
+        return design
+    given = [design.options[key]] if design.options.get(key, "false") != "false" else []
+    return replace(design, options=design.options | {key: ",".join(given + ours)})
 
 
 def hosts(names: str) -> set[str]:

@@ -1,0 +1,121 @@
+# shellcheck shell=sh
+# Keeps a sick node from eating the queue before the daemon has looked. The startd runs it, and puts what it prints into
+# the slots' ads at once.
+#
+# After three jobs in a row have failed within a minute, their owners are barred, and other jobs are on trial: they start
+# one at a time until one does well. With three owners barred, none starts. After a pause, which the daemon may prolong,
+# the barred get a trial too. After the third pause they are excused: the daemon has found no fault with the node.
+# shellcheck disable=SC2086,SC2015
+
+drone=$1 pause=$2 release=$3
+streak=0 since=0 barred='' tried='' excused='' pauses=0 until=0 running='' survived=0 failures='' shown=''
+WHO='ifThenElse(regexp("^[A-Za-z0-9_.@-]+$", TARGET.AcctGroupUser ?: TARGET.Owner) =?= true,'
+WHO="$WHO TARGET.AcctGroupUser ?: TARGET.Owner, \"-\")"
+
+has() { case "$1 " in *" $2 "*) ;; *) return 1 ;; esac }
+without() { case "$1 " in *" $2 "*) left="$1 " && left="${left%%" $2 "*} ${left#*" $2 "}" && left=${left% } ;; *) left=$1 ;; esac }
+
+count_jobs() {
+    set -- execute/dir_*
+    [ -e "$1" ] && jobs=$# || jobs=0
+    [ "$running" != -1 ] && [ "$jobs" -ge "$running" ] || running=$jobs
+}
+
+# Single failures wait for the slot's next update.
+publish() {
+    admits=true
+    [ -z "$running" ] || admits="(MY.NumDynamicSlots > $running) =!= true"
+    [ -z "$barred" ] || admits="$admits && !stringListMember($WHO, \"$barred\")"
+    set -- $barred
+    [ $# -lt 3 ] || admits=false
+    [ "$admits$failures" != "$shown" ] || return 0
+    shown=$admits$failures
+    [ "$admits" = "${admitted:-true}" ] && [ -z "$barred" ] && update=false || update=true
+    admitted=$admits
+    printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" "- update:$update"
+}
+
+failed() {
+    set -- $failures "$job,$owner,$start"
+    [ $# -le 16 ] || shift
+    failures=$*
+    ! has "$excused" "$owner" || return 0
+    [ "$streak" != 0 ] || since=$start owners=''
+    streak=$((streak + 1))
+    has "$owners" "$owner" || owners="$owners $owner"
+    [ "$streak" -ge 3 ] || return 0
+    for each in $owners; do
+        has "$barred" "$each" || barred="$barred $each"
+    done
+    # The jobs that run on are counted at the next tick, when this one's folder has gone.
+    owners='' until=$((clock + pause)) running=-1 survived=0
+}
+
+did_well() {
+    [ "$start" -ge "$since" ] || return 0
+    streak=0 running=''
+    without "$barred" "$owner" && barred=$left
+    without "$excused" "$owner" && excused=$left
+    ! has "$tried" "$owner" || tried='' pauses=0
+}
+
+is_held() {
+    [ -n "$(timeout 10 "$release/bin/condor_status" -subsystem OverlayOrder -af Name \
+        -constraint "Name == \"$drone\" && OverlayHoldBrake =?= true" 2>/dev/null </dev/null)" ]
+}
+
+tick() {
+    clock=$((clock + 2))
+    if [ -n "$running" ]; then
+        count_jobs
+        [ "$jobs" -gt "$running" ] && survived=$((survived + 2)) || survived=0
+        [ "$survived" -lt 20 ] || streak=0 running=''
+    fi
+    [ -n "$barred" ] || return 0
+    if [ "$clock" -lt "$until" ]; then
+        touch execute # the launcher must not take the pause for a lack of work
+    elif [ $(((clock - until) % 10)) -lt 2 ] && ! is_held; then
+        pauses=$((pauses + 1)) tried=$barred barred=''
+        [ "$pauses" -lt 3 ] || excused="$excused$tried" pauses=0 streak=0 running=''
+    fi
+}
+
+ended() {
+    case $owner in '' | *[!A-Za-z0-9_.@-]*) owner=- ;; esac
+    case $start$end$took in *[!0-9]*) return ;; esac
+    if [ "${took:-$((end - start))}" -ge 60 ] || [ "$signalled$code" = false0 ]; then
+        did_well
+    else
+        # With one of these signals, it was removed or evicted.
+        case $signalled$signal in true3 | true9 | true15) ;; *) failed ;; esac
+    fi
+}
+
+clock=0 owners=''
+forget() { user='' owner='' start=0 end=0 took='' code='' signal='' signalled=false; }
+forget
+: >>log/history
+{
+    tail -n 0 -F log/history 2>/dev/null | grep --line-buffered -aE \
+        '^(\*\*\* |(AcctGroupUser|Owner|JobCurrentStartDate|CompletionDate|JobDuration|Exit(Code|Signal|BySignal)) = )' &
+    while sleep 2 && echo tick; do :; done
+} | while read -r key _ value rest; do
+    case $key in
+        AcctGroupUser) user=${value#\"}$rest && user=${user%\"} ;;
+        Owner) owner=${value#\"}$rest && owner=${owner%\"} ;;
+        JobCurrentStartDate) start=$value ;;
+        CompletionDate) end=$value ;;
+        JobDuration) took=${value%%.*} ;;
+        ExitCode) code=$value ;;
+        ExitSignal) signal=$value ;;
+        ExitBySignal) signalled=$value ;;
+        tick) tick && publish ;;
+        *)
+            cluster=${rest#*ClusterId = } proc=${rest#*ProcId = } owner=${user:-$owner}
+            job=${cluster%% *}.${proc%% *}
+            ended
+            publish
+            forget
+            ;;
+    esac
+done
