@@ -1,0 +1,1 @@
+"""Kubernetes Jobs and Argo Workflows, as HTCondor jobs and DAGs."""

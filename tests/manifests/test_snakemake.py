@@ -1,0 +1,53 @@
+"""Snakemake's own HTCondor executor runs the example through drones, as the manual says."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from overlay.lab.waiting import wait_for
+from tests import containers
+from tests.config.files import ROOT
+
+EXAMPLE = ROOT / "examples/snakemake"
+
+
+def environment():
+    """With a Python of its own: the lab's account may be unable to read the one that runs the tests."""
+    pins = EXAMPLE / "requirements.txt"
+
+    def install(root):
+        for command in (
+            ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "python=3.11", "pip"],
+            [root / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", pins],
+        ):
+            subprocess.run(command, check=True, umask=0o022, env=os.environ | {"PYTHONNOUSERSITE": "1"})
+
+    return containers._cached(f"snakemake-{hashlib.sha256(pins.read_bytes()).hexdigest()[:8]}", install)
+
+
+@pytest.mark.timeout(1200)
+def test_snakemake_runs_its_rules_on_drones(overlay):
+    lab, root = overlay.lab, environment()
+    shutil.copytree(EXAMPLE, source := lab.dir / "example")
+    wrapper = source / "wrapper.sh"
+    wrapper.write_text(wrapper.read_text().replace("/cvmfs/software.example.org/snakemake", str(root)))
+    subprocess.run(["chmod", "-R", "a+rX", source], check=True)
+    lab.run("cp", "-r", f"{source}/.", ".")
+    overlay.shape["cores"], overlay.site["limits"] = 2, {"cores": 2}
+    overlay.config["drone"]["idle_exit"] = "5m"
+    overlay.start()
+
+    # The executor's bindings cannot log in to the lab's older schedd through the file system.
+    lab.run("mkdir", "-m", "700", "tokens")
+    as_researcher = ("env", f"_CONDOR_SEC_TOKEN_DIRECTORY={lab.work_dir}/tokens", "timeout", "600")
+    lab.run(*as_researcher, "condor_token_fetch", "-lifetime", "604800", "-token", "snakemake")
+    lab.run(*as_researcher, root / "bin/snakemake", "--profile", "profile", "--seconds-between-status-checks", "1")
+
+    assert (lab.work_dir / "results/ranking.txt").read_text() == "13 drones\n4 sites\n"
+    wanted = ("RequestCpus", "MaxRuntime", "ExitCode", 'regexp("lab.hpc.node", LastRemoteHost)')
+    wait_for(lambda: len(lab.run("condor_history", "-af", "ExitCode").split()) >= 3, "the jobs' history")
+    jobs = [line.split() for line in lab.run("condor_history", "-af", *wanted).splitlines()]
+    assert sorted(jobs) == [["1", "600", "0", "true"]] * 2 + [["2", "600", "0", "true"]]
