@@ -15,6 +15,7 @@ from overlay.model.snapshot import ForeignSlot
 
 # How the warning about a schedd begins, from which other commands learn of it.
 REFUSES_EDITS = "cannot edit jobs at {}"
+CANNOT_ORDER = "drones keep no room for a job and cannot be drained: they go only when idle or out of time"
 # A reason for waiting to which the pool's process adds the cause.
 NO_SHAPE = "fits no shape"
 

@@ -12,7 +12,7 @@ from overlay.model.plan import Route
 from overlay.model.wording import one_line
 from overlay.pool import routing
 from overlay.pool.board import board_ad
-from overlay.pool.messages import REFUSES_EDITS, Screening, Steer
+from overlay.pool.messages import CANNOT_ORDER, REFUSES_EDITS, Screening, Steer
 from overlay.pool.orders import Orders, wanted_orders
 from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.reasons import Reasons
@@ -23,7 +23,6 @@ from overlay.pool.watcher import Watcher
 SHORTEST_STEP_S, STEP_CYCLES, STEP_PER_JOB_S = 60, 2, 0.003
 REFUSED_PAUSE_S = 60
 CANNOT_EDIT = "jobs get no routes and are not put off, and one that was cut short may land in too short a drone again"
-CANNOT_ORDER = "drones keep no room for a job and cannot be drained: they go only when idle or out of time"
 CANNOT_WITHDRAW = "the slots of a drone that is killed outright attract jobs until their ads expire"
 WITHDRAWN_WITHIN_S = 10
 
