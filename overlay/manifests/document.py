@@ -85,7 +85,6 @@ class Report:
         self.complaints = 0
         self.idle: dict[str, None] = {}
         self._problems: dict[Place, list[str]] = {}
-        self._values = 0
 
     def complain(self, where: Place | Text | Items | Section, message: str) -> None:
         """In a loop, the same field is wrong each time round, so it keeps only its first few messages."""
@@ -131,6 +130,8 @@ class Report:
             for node in yaml.compose_all(data, _Loader):
                 if (value := self._value(node, Place(node.start_mark.line + 1), 0)) is not None:
                     yield value
+        except _Refusal as refusal:
+            self.stop(*refusal.args)
         except yaml.MarkedYAMLError as error:
             cure = "Check the indentation and brackets, use no tabs, and quote text that holds ': ' or starts with {{"
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -139,9 +140,6 @@ class Report:
             self.stop(Place(data[: error.position].count(b"\n") + 1), f"not text: {error.reason}. Save it as UTF-8")
 
     def _value(self, node: Node, place: Place, depth: int) -> Any:
-        self._values += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
-        if self._values > MOST_VALUES:
-            self.stop(Place(place.line), f"more than {MOST_VALUES:,} values once aliases are expanded. Use fewer")
         if depth > MOST_DEPTH:
             self.stop(Place(place.line), f"nested more than {MOST_DEPTH} deep. Does an alias refer to itself?")
         if not re.fullmatch(r"tag:yaml.org,2002:(str|seq|map|int|float|bool)", node.tag):
@@ -244,8 +242,15 @@ def _cure(key: str, form: dict[str, Form]) -> str:
     return f'Did you mean "{known[close[0]]}"?' if close else "Remove it, or check its indentation"
 
 
+class _Refusal(Exception):
+    """A place and a message."""
+
+
 class _Loader(yaml.BaseLoader):
-    depth = 0
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self.depth = self.values = 0
+        self.sizes: dict[Node, int] = {}
 
     def scan_to_next_token(self) -> None:
         """JSON may be indented with tabs."""
@@ -266,9 +271,15 @@ class _Loader(yaml.BaseLoader):
         self.depth += 1
         if self.depth > MOST_DEPTH:
             self._refuse(f"nested more than {MOST_DEPTH} deep")
+        before = self.values
         node = super().compose_node(parent, index)
+        # An alias counts for all that it stands for, before any time goes into expanding it.
+        self.values += self.sizes.get(node, 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0))
+        self.sizes[node] = self.values - before
+        if self.values > MOST_VALUES:
+            self._refuse(f"more than {MOST_VALUES:,} values once aliases are expanded", "Use fewer")
         self.depth -= 1
         return node
 
-    def _refuse(self, problem: str) -> NoReturn:
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+    def _refuse(self, problem: str, cure: str = "Check the indentation, brackets and escapes") -> NoReturn:
+        raise _Refusal(Place(self.line + 1), f"{problem}. {cure}")

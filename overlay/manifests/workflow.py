@@ -16,7 +16,7 @@ from overlay.manifests.values import LARGEST, Budget, Values
 
 MOST_NESTING = 30
 BODIES = ("container", "script", "steps", "dag")
-CALL_COST = 200  # against the budget, in characters
+CALL_COST = 400  # against the budget, in characters
 ENDLESS = 1_000_000  # retries
 TAG = re.compile(r"\{\{\s*([^{}\s][^{}]*)\}\}|\{\{=")
 # Argo leaves other tags alone: they may belong to the program's own templates.
