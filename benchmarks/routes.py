@@ -1,4 +1,4 @@
-"""What it costs to read a long queue, and to route all of it."""
+"""What it costs to read a long queue, and to write routes and reasons on all of it."""
 
 import asyncio
 import time
@@ -28,9 +28,12 @@ async def measure(lab: Lab, setup: Setup) -> None:
             Route(job_class=job.id, runtime_s=60 * (1 + n % USERS), sites=("hpc",), reason="")
             for n, job in enumerate(view.jobs)
         )
+        reasons = {job.id: "hpc is full" for job in view.jobs}
         for what, steer, undone in (
             ("routing all", Steer(routes, (), ()), "isUndefined(OverlaySites)"),
             ("no change", Steer(routes, (), ()), "false"),
+            ("giving all a reason", Steer(routes, (), (), reasons=reasons), "isUndefined(OverlayReason)"),
+            ("no change in either", Steer(routes, (), (), reasons=reasons), "false"),
             ("withdrawing all", Steer((), (), ()), "OverlayRouteExpires > 0"),
         ):
             cycles_s: list[float] = []

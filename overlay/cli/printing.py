@@ -159,10 +159,10 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
             click.echo(
                 f"It {verb} on drone {story.drone.name} at {story.drone.site}, launched because {story.drone.reason}."
             )
-        elif job.drone:
-            click.echo(f"It {verb} on drone {job.drone} at {job.drone.split('.')[1]}.")
             if story.drone.retiring:
                 click.echo(f"That drone was told to go: {story.drone.retiring}.")
+        elif job.drone:
+            click.echo(f"It {verb} on drone {job.drone} at {job.drone.split('.')[1]}.")
         elif job.host:
             click.echo(f"It {verb} on {job.host}, which is not a drone of this instance.")
         print_runs(explained.runs)

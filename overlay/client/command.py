@@ -51,11 +51,12 @@ def filled(text: str, name: str, index: int) -> str:
 
 
 def literal(text: str) -> str:
-    """As a value in a submit file. HTCondor has no way to protect `$$(`, which it expands when a job is matched."""
-    if not text.isprintable() or "$$(" in text:
-        what = "$$(" if text.isprintable() else "a line break, a control character or bytes that are not UTF-8"
+    """As a value in a submit file. Nothing protects `$$(`, which a match expands, or `$(DOLLAR)` itself."""
+    if (found := re.search(r"(?i)\$\$\w*\(|\$\(DOLLAR", text)) or not text.isprintable():
+        what = found[0] if found else "a line break, a control character or bytes that are not UTF-8"
         raise BadInput(f"HTCondor cannot carry {text!r}, which holds {what}. Rename it, or put it into a script.")
-    return text.replace("$", "$(DOLLAR)")
+    # No more than needed: HTCondor misreads two of these in a row.
+    return re.sub(r"\$(?=\w*\()", "$(DOLLAR)", text)
 
 
 def quoted(words: Sequence[str]) -> str:
@@ -68,4 +69,6 @@ def list_item(text: str, forbidden: str = ',"') -> str:
     if (found := set(forbidden) & set(text)) or text != text.strip() or text.endswith("\\"):
         what = repr(min(found)) if found else "a blank or backslash at its edge"
         raise BadInput(f"HTCondor cannot move {text!r}, which holds {what}. Rename it.")
+    if re.search(r"\$( |$)", text):  # it would join the macro that stands for a separator
+        raise BadInput(f"HTCondor cannot move {text!r}, in which a word ends with $. Rename it.")
     return literal(text)

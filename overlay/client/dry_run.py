@@ -16,6 +16,9 @@ from overlay.pool.papers import Paper, papers
 
 MOST_BYTES = 32 * 2**20
 MOST_WARNINGS = 5
+# A factory's jobs would be made only by the schedd.
+AT_ONCE = ("-append", "max_idle=", "-append", "materialize_max_idle=", "-append", "max_materialize=")
+FLAGS = ("-dry-run", "-", "-maxjobs", str(MOST_JOBS), *AT_ONCE)
 BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -25,7 +28,7 @@ def dry_run(file: Path, settings: Sequence[str]) -> tuple[list[Paper], list[str]
     if odd := [setting for setting in settings if not re.match(r"\+?[A-Za-z_][\w.]*=", setting)]:
         raise BadInput(f"{odd[0]!r} is not like NAME=VALUE. Give one submit file, and then its variables.")
     try:
-        done = tools.run("condor_submit", "-dry-run", "-", "-maxjobs", str(MOST_JOBS), *settings, "-file", file)
+        done = tools.run("condor_submit", *FLAGS, *settings, "-file", file)
     except tools.Refused as error:
         if "-maxjobs" in error.said:
             raise BadInput(f"{file}: it makes more than {MOST_JOBS:,} jobs. Estimate a part of them.") from None

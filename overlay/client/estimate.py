@@ -69,7 +69,7 @@ def estimate(papers: Sequence[Paper], source: Source, runtime_s: float | None, d
     for (job, _, _), its in zip(members, estimates, strict=True):
         # Jobs often differ only in the disk that their inputs take.
         timing = job.runtime_s, job.basis, job.start_by, job.deadline, job.routable, its and round(its.mean_s)
-        first = alike.get(key := (job.shapes, replace(job.need, disk_mb=0), *timing))
+        first = alike.get(key := (job.shapes, replace(job.need, disk_mb=0), job.inputs and job.inputs.sort, *timing))
         alike[key] = replace(first, count=first.count + job.count) if first else replace(job, estimate=its)
     jobs = list(alike.values())
     shares, unplaced = project(board, jobs, now)
@@ -129,6 +129,8 @@ def _delays(board: Board, jobs: Sequence[JobClass], now: float, delays_s: Sequen
 def _caveats(board: Board, jobs: Sequence[JobClass]) -> Iterator[str]:
     if any(job.estimate is None and job.basis == "assumed" for job in jobs):
         yield "The run time is only the pool's default. Declare +MaxRuntime, or give the usual time with --runtime."
+    if any(job.inputs and not job.inputs.located for job in jobs):
+        yield "Some root:// inputs could not be located, so their size is assumed. Check their names and your token."
     if board.foreign_cores:
         yield f"The pool's own machines have {board.foreign_cores} cores free, which jobs that match take first."
     if not defers(board.policy):

@@ -19,17 +19,11 @@ INTERRUPTIONS = (Type.JOB_EVICTED, Type.SHADOW_EXCEPTION, Type.JOB_RECONNECT_FAI
 
 
 class Attempt(Struct):
-    slot: str
+    drone: list[str]  # the instance, site, shape and serial in its name. Empty on any other machine
     need: Resources
     started_at: float
     ended_at: float | None = None
     cpu_s: float | None = None
-
-    @property
-    def drone(self) -> list[str]:
-        """The instance, site, shape and serial in a name like `slot1_2@DRONE@host`, if it is a drone's."""
-        found = re.fullmatch(r"[^@]*@([^@]*)@[^@]*", self.slot)
-        return parts if found and len(parts := found[1].split(".")) == 4 else []
 
 
 class Job(Struct):
@@ -64,7 +58,8 @@ def _follow(job: Job, event: Any) -> None:
         _stop(job, event)
         slot = event.get("ExecuteProps") or {}
         need = Resources(cores=ads.as_count(slot.get("Cpus")) or 1, gpus=ads.as_count(slot.get("GPUs")))
-        job.attempts.append(Attempt(event.get("SlotName") or "", need, event.timestamp))
+        drone = str(slot.get("OverlayDrone")).split(".")
+        job.attempts.append(Attempt(drone if len(drone) == 4 else [], need, event.timestamp))
         job.state, job.exit_code, job.reason = "running", None, ""
     elif event.type == Type.JOB_TERMINATED:
         _stop(job, event)

@@ -13,6 +13,9 @@ from overlay.client.command import filled
 from overlay.client.inputs import base_name
 from overlay.model.errors import BadInput
 
+# Among the results: HTCondor 23.9 does not bring back those of a failed job if they are in another folder.
+STDOUT, STDERR = "job.stdout", "job.stderr"
+
 
 class Manifest(Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
@@ -36,9 +39,6 @@ class Folder:
     def results(self, index: int) -> Path:
         return self.path / "results" / str(index)
 
-    def stream(self, index: int, suffix: str) -> Path:
-        return self.path / "logs" / f"{index}.{suffix}"
-
     @contextmanager
     def made(self) -> Iterator[None]:
         """Nothing is left if filling it fails."""
@@ -50,8 +50,7 @@ class Folder:
         except OSError as error:
             raise BadInput(f"Cannot make {self.path}: {error.strerror}. Choose another folder.") from None
         try:
-            for name in ("results", "logs"):
-                (self.path / name).mkdir()
+            (self.path / "results").mkdir()
             yield
         except BaseException:
             shutil.rmtree(self.path)

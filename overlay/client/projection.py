@@ -29,7 +29,7 @@ class Share(Struct, kw_only=True):
     starts_at: float  # the first
     ends_at: float  # the last
     core_hours: float
-    money: float
+    money: float  # with the price of inputs that come from elsewhere
     electricity: float  # its price, beside `money`
     kwh: float | None
     co2e_kg: float | None
@@ -139,6 +139,7 @@ def _laid(
 def _share(job: JobClass, quote: Quote, count: int, at: float, time_s: float) -> Share:
     site, core_hours = quote.tariff.site, count * job.need.cores * time_s / 3600
     kwh = count * site.pue * quote.joules * time_s / (quote.mean_s or 1) / JOULES_PER_KWH
+    rent = quote.shape.size.charged_cores(job.need) * time_s / 3600 * quote.shape.price
 
     def mean(ahead: Curve | None, constant: float) -> float:
         return ahead.mean(at, at + time_s) if ahead else constant
@@ -148,7 +149,7 @@ def _share(job: JobClass, quote: Quote, count: int, at: float, time_s: float) ->
         starts_at=at,
         ends_at=at + time_s,
         core_hours=core_hours,
-        money=count * quote.shape.size.charged_cores(job.need) * time_s / 3600 * quote.shape.price,
+        money=count * (rent + job.need.cores * quote.toll),
         electricity=kwh * mean(site.electricity_ahead, site.electricity),
         kwh=kwh if quote.joules else None,
         co2e_kg=kwh * mean(site.carbon_ahead, site.carbon) / 1000 if quote.joules else None,

@@ -13,13 +13,13 @@ from tqdm import tqdm
 
 from overlay.client.cost import Cost, cost_of
 from overlay.client.events import UNSETTLED, Events, State
-from overlay.client.folder import Folder
+from overlay.client.folder import STDERR, STDOUT, Folder
 from overlay.client.inputs import Name
 from overlay.model.errors import Failure
 from overlay.model.wording import counted, one_line, span
 from overlay.pool import tools
 
-POLL_S = 0.5
+POLL_S, REDRAW_S = 0.5, 10
 ASK_EVERY_S = 15
 # A schedd may write a job's last event a little after the job has left its queue, and NFS shows it later still.
 LOST_AFTER_S = 90
@@ -44,21 +44,22 @@ class Result:
 
     @property
     def stdout(self) -> str:
-        return self._stream("out")
+        return self._stream(STDOUT)
 
     @property
     def stderr(self) -> str:
-        return self._stream("err")
+        return self._stream(STDERR)
 
     @property
     def outputs(self) -> list[str]:
         """The paths of the files that came back, or the URLs at which they are stored."""
         if self._run._manifest.output_to:
             return self._run._manifest.stored(self.index) if self.ok else []
-        return sorted(str(path) for path in self._run._home.results(self.index).glob("*"))
+        found = self._run._home.results(self.index).glob("*")
+        return sorted(str(path) for path in found if path.name not in (STDOUT, STDERR))
 
-    def _stream(self, suffix: str) -> str:
-        path = self._run._home.stream(self.index, suffix)
+    def _stream(self, name: str) -> str:
+        path = self._run._home.results(self.index) / name
         return path.read_text("utf-8", "replace") if path.exists() else ""
 
 
@@ -100,20 +101,20 @@ class Run:
 
     def wait(self, timeout: float | None = None, *, progress: bool = True) -> list[Result]:
         """Until no job waits or runs, which a held one does not. Raises TimeoutError after `timeout` seconds."""
-        began, asked_at, why = time.monotonic(), -math.inf, ""
+        began, asked_at, drawn_at, why, shown = time.monotonic(), -math.inf, 0.0, "", ""
         layout = "{percentage:3.0f}%|{bar:20}| {n}/{total} [{elapsed}] {desc}"
         with tqdm(total=len(self), disable=not progress, bar_format=layout, dynamic_ncols=True) as bar:
             while True:
-                counts, shown = self.counts(), (bar.n, bar.desc)
+                counts, before = self.counts(), shown
                 left = sum(counts.get(state, 0) for state in UNSETTLED)
-                bar.n = len(self) - left
-                bar.desc = _summary(counts) + (f": {why}" if why and "waiting" in counts else "")
-                if shown != (bar.n, bar.desc):
+                shown = _summary(counts) + (f": {why}" if why and "waiting" in counts else "")
+                if shown != before or time.monotonic() - drawn_at >= REDRAW_S:
+                    bar.n, bar.desc, drawn_at = len(self) - left, shown, time.monotonic()
                     bar.refresh()
                 if not left:
                     return self.results()
                 if timeout is not None and time.monotonic() - began >= timeout:
-                    raise TimeoutError(f"After {span(timeout)}: {bar.desc}. The jobs go on: wait again, or cancel.")
+                    raise TimeoutError(f"After {span(timeout)}: {shown}. The jobs go on: wait again, or cancel.")
                 if time.monotonic() - asked_at >= (ASK_EVERY_S if why or "waiting" not in counts else ASK_EVERY_S / 3):
                     why, asked_at = self._ask(), time.monotonic()
                 time.sleep(POLL_S)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from overlay.client import inputs as names
 from overlay.client.command import Command, filled, list_item, literal, quoted
-from overlay.client.folder import Folder, Manifest
+from overlay.client.folder import STDERR, STDOUT, Folder, Manifest
 from overlay.client.inputs import Name, base_name, is_url
 from overlay.client.run import Run
 from overlay.config import units
@@ -73,12 +73,15 @@ def map(
     serial = secrets.token_hex(4)
     home = Folder(Path(folder or f"overlay-runs/{time.strftime('%Y%m%d-%H%M%S')}-{serial}").expanduser().absolute())
     lines = {
+        "comma": ",",
+        "blank": "$(nothing) $(nothing)",
         **program,
         "arguments": '"$(words)"',
         "initialdir": f"{list_item(str(home.path))}/results/$(Process)",
         "log": f"{literal(str(home.path))}/{home.events.name}",
-        "output": "../../logs/$(Process).out",
-        "error": "../../logs/$(Process).err",
+        "output": STDOUT,
+        "error": STDERR,
+        "ulog_execute_attrs": "OverlayDrone",
         "should_transfer_files": "YES",
         "transfer_input_files": "$(files)",
         "request_cpus": _count("cores", cores, 1),
@@ -135,9 +138,10 @@ def _row(home: Folder, manifest: Manifest, index: int, command: Command, prefix:
         ",".join([_carried(source, home.path / "inputs" / str(index)), *shared]),
         ",".join(list_item(output) for output in made) or "-",
         ";".join("=".join(list_item(end, ';="\\') for end in (base_name(a), b)) for a, b in stored) or "-",
-        quoted([*prefix, *command.arguments(name, index)]),
     )
-    return "\x1f".join(cells) + "\n"
+    # A row is split at commas and blanks, but for its last cell.
+    safe = (cell.replace(",", "$(comma)").replace(" ", "$(blank)") for cell in cells)
+    return f"{' '.join(safe)} {quoted([*prefix, *command.arguments(name, index)])}\n"
 
 
 def _carried(name: str, links: Path) -> str:
@@ -162,7 +166,7 @@ def _program(word: str) -> tuple[dict[str, str], list[str], list[str]]:
 
 
 def _refuse_equal_names(inputs: Sequence[str], shared: Sequence[str]) -> None:
-    taken: dict[str, str] = {}
+    taken = {STDOUT: f"the job's {STDOUT}", STDERR: f"the job's {STDERR}"}
     for at, name in enumerate((*shared, *inputs)):
         if (other := taken.get(base_name(name), name)) != name:
             raise BadInput(f"{name!r} and {other!r} would have the same name in a job's folder. Rename one.")

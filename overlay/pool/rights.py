@@ -10,9 +10,9 @@ from classad2 import ClassAd
 
 from overlay.model.wording import one_line
 from overlay.pool import ads
-from overlay.pool.messages import Right
+from overlay.pool.messages import CANNOT_ORDER, Right
 from overlay.pool.orders import order_ad, posted_orders
-from overlay.pool.steering import CANNOT_EDIT, CANNOT_ORDER, CANNOT_WITHDRAW
+from overlay.pool.steering import CANNOT_EDIT, CANNOT_WITHDRAW
 from overlay.pool.watcher import Watcher
 
 

@@ -18,6 +18,14 @@ from tests.daemon.test_deferral import dirty_until
 from tests.harness import Overlay
 
 JOBS = "executable = /bin/sleep\narguments = 1\noutput = out\n+MaxRuntime = 1800\n"
+MIXED = f"""{JOBS}
+queue 2 x in (a, b)
+request_cpus = $(wide)
+queue 3
+universe = local
+executable = /bin/true
+queue
+"""
 
 
 def ask(*words, status=0):
@@ -46,14 +54,14 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
     overlay, lab = overlay_in_production, overlay_in_production.lab
     dirty_until(overlay, clean_at := time.time() + 2 * 3600)
     overlay.site["budget"]["amount"] = 987654
-    file = sub(f"{JOBS}queue 2 x from (\n a\n b\n)\nrequest_cpus = $(wide)\nqueue 3\nuniverse = local\nqueue")
+    file = sub(MIXED)
     assert "has published nothing" in ask("estimate", file, "wide=8", status=1)
     admins = overlay.json("estimate", file, "wide=8")
 
     overlay.start()
     wait_for(lambda: '"hpc/node"' in CliRunner().invoke(main, ["estimate", sub(f"{JOBS}queue"), "--json"]).output, "it")
     wait_for(lambda: ask("estimate", "jobs.sub", "--json")["total"], "the site to be surveyed")
-    file = sub(f"{JOBS}queue 2 x from (\n a\n b\n)\nrequest_cpus = $(wide)\nqueue 3\nuniverse = local\nqueue")
+    file = sub(MIXED)
     for found in (admins, ask("estimate", file, "wide=8", "--json")):
         total, (_, *delays) = found["shapes"]["hpc/node"], found["delays"]
         assert (found["jobs"], total["jobs"], total["core_hours"]) == (8, 4, 2)
@@ -81,7 +89,7 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
     assert len(set(lab.run("condor_q", str(patient), "-af", "AutoClusterId").split())) == 1
     assert "OverlayReason" not in lab.run("condor_q", "-af", "AutoClusterAttrs")
     assert "It is put off until" in (text := ask("explain", f"{patient}.7")) and "=TOTAL" in text
-    assert "a held job starts no drone" in ask("explain", str(held))
+    assert "A held job starts no drone" in ask("explain", str(held))
     theirs, ours = (found[0] for found in (overlay.json("explain", wide), ask("explain", str(wide), "--json")))
     assert theirs.keys() == ours.keys()
     assert [theirs[key] for key in ("summary", "shapes")] == [ours[key] for key in ("summary", "shapes")]
@@ -104,8 +112,8 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
 
 def test_bad_submit_files(researcher):
     for text, message in [
-        ("", "makes no job"),
-        (JOBS, "makes no job"),
+        ("", "no queue statement"),
+        (JOBS, "no queue statement"),
         (f"{JOBS}queue x matching *.fits", "makes no job"),
         ("arguments = 1\nqueue", "No 'executable'"),
         (f"{JOBS}this is prose\nqueue", "Line 5"),

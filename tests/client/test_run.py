@@ -7,8 +7,8 @@ from overlay.client import run as runs
 from overlay.lab.waiting import wait_for
 
 NAMES = [
-    *("a/same.txt", "b/same.txt", "two  words ", 'it\'s "quoted"', "one,two", "$(Process) $ENV(HOME) $(DOLLAR)"),
-    *("`touch x`;$HOME", "-n", "back\\slash\\", "Größe #1=[*]", "{index}", ")"),
+    *("a/same.txt", "b/same.txt", "two  words ", 'it\'s "quoted"', "one,two", "$(Process) $ENV(HOME) $(comma)"),
+    *("`touch x`;$HOME", "-n", "back\\slash\\", "Größe #1=[*]", "{index} $$ $", ")"),
 ]
 
 
@@ -100,6 +100,7 @@ def test_nothing_waits_for_ever_and_a_refusal_leaves_nothing(overlay, researcher
         ("cat", "line\nbreak", {}, r"line\\nbreak', which holds a line break"),
         ("cat", "caf\udce9", {}, "not UTF-8"),
         ("cat", "$$(Memory)", {}, r"\$\$\(Memory\)', which holds \$\$\("),
+        ("cat", "$(dollar)", {}, r"which holds \$\(dollar"),
         ("cat", "a,b", {"outputs": ["{stem}.out"]}, "'a,b.out', which holds ','"),
         ("sh -c 'cat {input}'", "a;b", {}, "'a;b' would be read as code"),
         ("cat {input} > out", "a", {}, "No shell reads the command"),
