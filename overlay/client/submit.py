@@ -94,6 +94,8 @@ def map(
     if wanted:
         # A job that fails would otherwise be held for its missing outputs, and its exit code be lost.
         lines |= {"transfer_output_files": "$(made)", "when_to_transfer_output": "ON_SUCCESS", "success_exit_code": "0"}
+        # HTCondor 23.9 would then bring back nothing at all.
+        lines["+FailureFiles"] = '"_condor_stdout,_condor_stderr"'
     if output_to:
         lines["transfer_output_remaps"] = '"$(stored)"'
     if container:
@@ -157,7 +159,8 @@ def _carried(name: str, links: Path) -> str:
 def _program(word: str) -> tuple[dict[str, str], list[str], list[str]]:
     """Its submit commands, the words that go before the arguments, and the file that is sent."""
     if "/" in word and not word.startswith("/"):
-        return {"executable": list_item(path := names.checked(word))}, [], [path]
+        # Or else condor_submit takes an absolute path to be inside the container.
+        return {"executable": list_item(path := names.checked(word)), "transfer_executable": "true"}, [], [path]
     if "/" in word:
         return {"executable": list_item(word), "transfer_executable": "false"}, [], []
     if "=" in word or word.startswith("-"):
