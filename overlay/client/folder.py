@@ -13,7 +13,6 @@ from overlay.client.command import filled
 from overlay.client.inputs import base_name
 from overlay.model.errors import BadInput
 
-# Among the results: HTCondor 23.9 does not bring back those of a failed job if they are in another folder.
 STDOUT, STDERR = "job.stdout", "job.stderr"
 
 
