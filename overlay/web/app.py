@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from aiohttp import web
@@ -27,18 +27,18 @@ from overlay.web import (
     plans,
     timelines,
 )
+from overlay.web.connection import HEADERS, Connection, problem
 from overlay.web.derived import Derived
 from overlay.web.peers import client_address, local_caller
 from overlay.web.rates import Pace, Rates
 from overlay.web.reading import Reader
-from overlay.web.route import Call, Caller, Problem, Refusal, Role, Route, Routes
+from overlay.web.route import Call, Caller, Refusal, Role, Route, Routes
 from overlay.web.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
 API = "/api/"
 CALLER = web.RequestKey("caller", Caller)
-HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
 NEEDS = {Role.ADMIN: "This is for admins.", Role.LOCAL: "This works only on the daemon's Unix socket."}
 
 routes = Routes(Derived, Pace, Reader)
@@ -73,11 +73,6 @@ def _document() -> bytes:
     return msgspec.json.encode(openapi.document(all_routes()))
 
 
-def problem(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    body = msgspec.json.encode(Problem(one_line(redact(message), 1000)))
-    return web.Response(status=status, body=body, content_type="application/json", headers=HEADERS | (headers or {}))
-
-
 class Application:
     def __init__(self, live: Live) -> None:
         self._live, self._rates = live, Rates()
@@ -98,7 +93,8 @@ class Application:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         try:
-            request[CALLER] = await self._admit(request)
+            request[CALLER] = caller = await self._admit(request)
+            cast(Connection, request.protocol).admit(may_upload=caller.role >= Role.ADMIN)
             response = await handler(request)
         except Refusal as refusal:
             headers = {"Retry-After": str(refusal.retry_s)} if refusal.retry_s else {}
@@ -113,16 +109,15 @@ class Application:
         except Exception:
             log.exception("%s %s failed", request.method, one_line(redact(request.path)))
             return problem(500, "The daemon failed to answer. See its log.")
-        self.pace.sent(response.content_length or 0)
+        self.pace.moved(response.content_length or 0)
         return response
 
     async def _admit(self, request: web.Request) -> Caller:
         if local := local_caller(request.transport):
             return local
-        swamped = self.pace.is_swamped
-        if swamped or (config := self._live.setup.config.web) is None:
-            raise Refusal(503, "The daemon is swamped with requests. Try again later.", retry_s=10)
         await self.pace.turn()
+        if (config := self._live.setup.config.web) is None:
+            raise Refusal(503, "The daemon is being reloaded. Try again.", retry_s=1)
         address = client_address(request, config)
         if not request.path.startswith(API):
             # By route, as all of a login node's users and its monitoring have one address.

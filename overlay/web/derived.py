@@ -17,8 +17,8 @@ class Derived:
 
     async def get(self, work: Callable[[Call], Coroutine[Any, Any, T]], call: Call) -> T:
         """The result goes to other callers too, so `work` must not look at who asks."""
+        _ = call.cycle  # refuses if there is none, or none any more
         if work not in self._tasks:
-            _ = call.cycle  # a refusal must not be kept
             self._tasks[work] = asyncio.create_task(work(call))
         return cast(T, await asyncio.shield(self._tasks[work]))
 

@@ -18,6 +18,7 @@ from overlay.model.drone import Drone, State
 from overlay.model.resources import Resources
 from overlay.model.site import Budget, Downtime, Limits, Site
 from overlay.model.wording import counted
+from overlay.pool.messages import CANNOT_ORDER
 from overlay.signals.track import Reading
 from overlay.store.store import StoreError, Story
 from overlay.web.derived import Derived
@@ -132,6 +133,7 @@ async def drain_site(call: Call, asked: Verb) -> Done:
     changed = verbs.hold_site(call.active.fleet, _site(call, asked.name), _hold(call, asked, drain=True))
     drones = counted(len(call.active.fleet.live(asked.name)), "drone")
     effect = f"Its {drones} will leave as their jobs end, and it gets no new one until `overlay resume {asked.name}`"
+    effect += _caveat(call, call.active.fleet.live(asked.name))
     return await _done(call, changed, "drained", f"site {asked.name}", effect, asked.reason)
 
 
@@ -142,15 +144,18 @@ async def resume_site(call: Call, asked: Named) -> Done:
     return await _done(call, changed, "resumed", f"site {asked.name}", "It gets drones again")
 
 
-GONE = {409: "The drone has ended or is draining."}
+GONE = {409: "The drone has ended, is draining, or follows no order."}
 
 
 @routes.add("POST", "/api/v1/drones/{name}/pause", Role.ADMIN, refusals=GONE)
 async def pause_drone(call: Call, asked: Verb) -> Done:
     """Keep a drone from new jobs until it is resumed. Its jobs run on, and it still leaves when it is idle."""
     name = await _drone(call, asked.name, staying=True)
+    if _is_deaf(call, drone := call.active.fleet.drones[name]):
+        raise Refusal(409, f"Drone {name} runs drone.command, and so follows no order. Pause site {drone.site}.")
     changed = verbs.hold_drone(call.active.fleet, name, _hold(call, asked, drain=False))
     effect = "It takes no new job until it is resumed. Its jobs run on, and it still leaves when it is idle"
+    effect += _caveat(call, [drone])
     return await _done(call, changed, "paused", f"drone {name}", effect, asked.reason)
 
 
@@ -160,6 +165,7 @@ async def drain_drone(call: Call, asked: Verb) -> Done:
     name = await _drone(call, asked.name, staying=False)
     changed = verbs.hold_drone(call.active.fleet, name, _hold(call, asked, drain=True))
     effect = "It takes no new job, and leaves when its jobs have ended"
+    effect += _caveat(call, [call.active.fleet.drones[name]])
     return await _done(call, changed, "drained", f"drone {name}", effect, asked.reason)
 
 
@@ -210,6 +216,20 @@ async def _drones(call: Call) -> list[Drone]:
 
 def _hold(call: Call, asked: Verb, *, drain: bool) -> Hold:
     return Hold(by=call.caller.name, at=time.time(), reason=asked.reason.strip(), drain=drain)
+
+
+def _is_deaf(call: Call, drone: Drone) -> bool:
+    return bool((design := call.live.setup.designs.get(drone.shape_key)) and design.command)
+
+
+def _caveat(call: Call, drones: list[Drone]) -> str:
+    started = [drone for drone in drones if drone.started_at is not None]
+    if started and any(CANNOT_ORDER in warning for warning in call.active.warnings.values()):
+        return ". But the collector takes no orders from the daemon, so drones go on taking jobs. See `overlay status`"
+    deaf = sum(_is_deaf(call, drone) for drone in started)
+    return (
+        f". But {counted(deaf, 'drone')} of drone.command will follow no order, and go on taking jobs" if deaf else ""
+    )
 
 
 def _site(call: Call, name: str) -> str:

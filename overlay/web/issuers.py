@@ -14,8 +14,9 @@ import jwt
 import msgspec
 from yarl import URL
 
-from overlay.config.web import IssuerConfig, is_private_channel
+from overlay.config.web import IssuerConfig, WebConfig, is_private_channel
 from overlay.model.wording import one_line
+from overlay.pool.messages import Right
 from overlay.signals.web import proxy_for
 from overlay.web.route import Refusal
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 ALGORITHMS = ("RS256", "ES256")
 FRESH_S = 3600
+STALE_S = 6 * 3600  # older keys are used only once the issuer has failed to answer
 KEPT_S = 2 * 86400
 LEAST_GAP_S = 60  # between two fetches, however many unknown keys are named
 TIMEOUT_S = 10
@@ -49,12 +51,12 @@ class Issuer:
 
     async def key(self, kid: str) -> jwt.PyJWK:
         """A request waits for the issuer only if no key at hand can decide it."""
-        if time.monotonic() - self._fetched_at > KEPT_S:
+        if (age_s := time.monotonic() - self._fetched_at) > KEPT_S:
             self._keys = {}
-        if kid not in self._keys or time.monotonic() - self._fetched_at > FRESH_S:
+        if kid not in self._keys or age_s > FRESH_S:
             if time.monotonic() - self._tried_at >= LEAST_GAP_S and not (self._fetching and not self._fetching.done()):
-                self._tried_at, self._fetching = time.monotonic(), asyncio.create_task(self._renew())
-            if kid not in self._keys and self._fetching:
+                self._tried_at, self._fetching = time.monotonic(), asyncio.create_task(self._renew_and_tell())
+            if self._fetching and (kid not in self._keys or (age_s > STALE_S and not self._trouble)):
                 await asyncio.shield(self._fetching)
         if kid in self._keys:
             return self._keys[kid]
@@ -67,18 +69,21 @@ class Issuer:
         if self._fetching:
             self._fetching.cancel()
 
-    async def _renew(self) -> None:
+    async def renew(self) -> str | None:
+        """What went wrong, if anything."""
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                keys = await self._fetch()
+                self._keys, self._fetched_at = await self._fetch(), time.monotonic()
         except (OSError, aiohttp.ClientError, ValueError, RecursionError, msgspec.MsgspecError) as error:
-            if (trouble := one_line(str(error)) or f"no answer in {TIMEOUT_S}s") != self._trouble:
-                log.warning("cannot fetch the keys of issuer %s: %s. Check its url and ca_file", self.name, trouble)
-            self._trouble = trouble
-            return
-        if self._trouble:
+            return f"{one_line(str(error)) or f'no answer in {TIMEOUT_S}s'}. Check its url and ca_file"
+        return None
+
+    async def _renew_and_tell(self) -> None:
+        before, self._trouble = self._trouble, await self.renew()
+        if self._trouble and self._trouble != before:
+            log.warning("cannot fetch the keys of issuer %s: %s", self.name, self._trouble)
+        elif before and not self._trouble:
             log.info("the trouble with issuer %s is over", self.name)
-        self._keys, self._fetched_at, self._trouble = keys, time.monotonic(), None
 
     async def _fetch(self) -> dict[str, jwt.PyJWK]:
         url = self.config.url.rstrip("/")
@@ -99,6 +104,11 @@ class Issuer:
         if not keys:
             raise ValueError(f"it lists no key for {' or '.join(ALGORITHMS)}")
         return keys
+
+
+async def rehearse_issuers(web: WebConfig | None) -> list[Right]:
+    issuers = web.issuers.items() if web else ()
+    return [Right(f"fetch the keys of issuer {name}", await Issuer(name, its).renew()) for name, its in issuers]
 
 
 def _is_strong(key: jwt.PyJWK) -> bool:

@@ -30,7 +30,8 @@ SITE_STATES = "ok", "full", "paused", "draining", "down", "unreachable", "remove
 # A warning's topic may go on to name a site or a schedd, so only its first word counts, and only if it is here.
 TOPICS = (
     *("pool", "schedds", "jobs", "cycle", "policy", "reload", "credentials", "recording", "history", "prediction"),
-    *("model", "training", "learning", "carbon", "electricity", "power", "accounting", "other"),
+    *("model", "training", "learning", "carbon", "electricity", "power", "accounting", "storage", "sick", "board"),
+    "other",
 )
 CYCLE_BUCKETS_S = 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120
 WAIT_BUCKETS_S = 10, 30, 60, 120, 300, 600, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400

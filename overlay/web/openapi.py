@@ -19,7 +19,7 @@ ANYWHERE = {
     400: "A parameter or the body is wrong.",
     403: "The caller may not do this.",
     429: "Too many requests. See Retry-After.",
-    503: "The daemon stands by or is swamped, or its state or the token's issuer cannot be reached.",
+    503: "The daemon stands by or has only just started, or it cannot use its state.",
 }
 WITH_BODY = {408: "The body came too slowly.", 413: "The body is too large."}
 

@@ -23,7 +23,7 @@ from overlay.web.tally import Queue, Standing, Supply, tally
 from overlay.web.vitals import Scorer, sick_nodes, site_statuses
 
 MOST_CLASSES, MOST_NAMED = 4, 3
-CARBON_STEP_S = 1800
+CARBON_STEP_S = 3600
 # As in monitoring/alerts.yml.
 BUDGET_SHARE, FAILED_SHARE, FEWEST_FAILED, LONG_WAIT_S = 0.9, 0.25, 10, 4 * 3600
 GRAVE_TOPICS = "pool", "cycle", "policy"

@@ -143,7 +143,7 @@ async def _send(call: Call, pieces: Iterator[bytes]) -> web.StreamResponse:
         await response.prepare(call.request)
         for piece in pieces:
             await response.write(piece)
-            pace.sent(len(piece))
+            pace.moved(len(piece))
             if len(piece) > 4096:
                 await (pace.give_way() if call.caller.role is Role.LOCAL else pace.turn())
     return response

@@ -12,7 +12,6 @@ MOST_CALLERS = 10_000
 TURN_S = 1 / 200
 TURNS_AT_ONCE = 10
 BYTES_PER_TURN = 50_000
-LONGEST_QUEUE_S = 10
 LONGEST_HOLD_S = 1
 
 
@@ -38,10 +37,6 @@ class Pace:
         self._at_ease = live.at_ease
         self._next_at = 0.0
 
-    @property
-    def is_swamped(self) -> bool:
-        return self._next_at > time.monotonic() + LONGEST_QUEUE_S
-
     async def turn(self) -> None:
         if (wait_s := self._take(1)) > 0:
             await asyncio.sleep(wait_s)
@@ -57,7 +52,7 @@ class Pace:
             async with asyncio.timeout(LONGEST_HOLD_S):
                 await self._at_ease.wait()
 
-    def sent(self, size: int) -> None:
+    def moved(self, size: int) -> None:
         self._take(min(size / BYTES_PER_TURN, LONGEST_HOLD_S / TURN_S))
 
     def _take(self, turns: float) -> float:

@@ -25,7 +25,7 @@ def ask(setup: Setup, method: str, *path: str, query: Mapping[str, object] | Non
             reply = connection.getresponse()
             answer = json.load(reply)
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
-        cure = "Start it with `overlay run`, or run this on its machine and from its account"
+        cure = "Start it with `overlay run`, or run this on the active daemon's machine, from its account"
         raise Failure(f"No daemon of {setup.config.name} listens on {file}, so nothing was done. {cure}.") from None
     except PermissionError:
         raise Failure(f"Only the daemon's account may open {file}. Run this as that account.") from None

@@ -8,7 +8,6 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 
@@ -19,42 +18,14 @@ from overlay.daemon.live import Live
 from overlay.model.errors import Failure
 from overlay.setup import Setup
 from overlay.web import local
-from overlay.web.app import Application, problem
+from overlay.web.app import Application
+from overlay.web.connection import Connection
 
 log = logging.getLogger(__name__)
 
 # The daemon needs its other descriptors for sites and the state.
 MOST_CONNECTIONS = 256
 HANDSHAKE_S = 10
-IDLE_S = 75
-LONGEST_HEADER = 16_384  # a token with many groups is long
-
-
-class _Connection(web.RequestHandler):
-    def __init__(self, server: web.Server) -> None:
-        super().__init__(
-            server,
-            loop=asyncio.get_running_loop(),
-            access_log=None,  # type: ignore[arg-type]
-            keepalive_timeout=IDLE_S,
-            max_field_size=LONGEST_HEADER,
-            auto_decompress=False,
-            lingering_time=2,
-        )
-        self.lost = asyncio.Event()
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        super().connection_lost(exc)
-        self.lost.set()
-
-    def handle_error(self, request: web.BaseRequest, status: int = 500, *_: Any, **__: Any) -> web.StreamResponse:
-        """For what is not HTTP. aiohttp's own would log the offending line and send it back, token and all."""
-        response = problem(status, f"Not an HTTP request, or one with a line of more than {LONGEST_HEADER} bytes.")
-        response.force_close()
-        return response
-
-    def log_exception(self, *args: Any, **kw: Any) -> None:
-        """Likewise. The routes' own failures are logged where they are caught."""
 
 
 class _Door:
@@ -89,7 +60,7 @@ class _Door:
             await (asyncio.sleep(0) if accepted.family == socket.AF_UNIX else self._pace.turn())
 
     async def _attend(self, accepted: socket.socket) -> None:
-        connection = _Connection(self._server)
+        connection = Connection(self._server, self._pace)
         with suppress(OSError):
             transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: connection, accepted, ssl=self.tls, ssl_handshake_timeout=HANDSHAKE_S if self.tls else None

@@ -50,7 +50,7 @@ class Scorer:
 
     def _score_if_due(self, cycle: Cycle) -> None:
         every_s = min(SCORED_EVERY_S, SCORED_EVERY_CYCLES * cycle.setup.config.cycle_s)
-        is_due = cycle.setup.config.web and time.monotonic() - self._scored_at >= every_s
+        is_due = cycle.setup.config.web and (not self.accuracy or time.monotonic() - self._scored_at >= every_s)
         if is_due and (active := self._live.active) and (self._scoring is None or self._scoring.done()):
             self._scoring, self._scored_at = asyncio.create_task(self._score(active)), time.monotonic()
 

@@ -10,6 +10,7 @@ import pytest
 from overlay.model.drone import State
 from overlay.model.plan import Plan
 from overlay.policy.decide import decide
+from overlay.pool.messages import CANNOT_ORDER
 from overlay.store.rates import Change, record_rates
 from overlay.store.runs import Runs
 from overlay.store.store import StoreError
@@ -204,6 +205,16 @@ async def test_a_drone_is_paused_resumed_and_drained(api, caplog, monkeypatch):
     assert (await api.get(f"drones/{drone}", admin))["drone"]["state"] == "draining"
 
 
+async def test_an_order_that_cannot_be_followed_is_not_reported_as_done(api):
+    deaf, other = api.add_drone(1, site="uni"), api.add_drone(2)
+    api.config["sites"]["uni"]["drone"] = {"command": "./pilot.sh"}
+    await api.reload()
+    assert "follows no order" in await api.command("pause", deaf, status=1)
+    assert "But 1 drone of drone.command" in await api.command("drain", "uni")
+    api.live.active.warnings["orders"] = f"no right: {CANNOT_ORDER}"
+    assert "takes no orders" in await api.command("pause", other)
+
+
 async def test_a_subject_cannot_forge_a_line_of_the_log(unstarted_api, issuer, caplog):
     caplog.set_level(logging.INFO, "overlay")
     token = issuer.token(sub="eve\nINFO root \x1b[2J", **{"wlcg.groups": ["/vo/admins"]})
@@ -266,6 +277,7 @@ async def test_a_what_if_plan_is_the_policys_own_and_changes_nothing(api, monkey
 async def test_a_standby_says_so(unstarted_api):
     api = await unstarted_api.start()
     admin = await api.token()
+    await api.get("sites", admin)
     api.live.cycle = None
     assert "first cycle" in (await api.get("snapshot", admin, expect=503))["error"]
     api.live.active = None

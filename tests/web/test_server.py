@@ -1,4 +1,5 @@
 import asyncio
+import io
 import logging
 import os
 import socket
@@ -18,7 +19,7 @@ from multidict import CIMultiDict
 from overlay.config.reader import ConfigError
 from overlay.config.web import WebConfig
 from overlay.model.errors import Failure
-from overlay.web import local, rates, server
+from overlay.web import connection, local, rates, server
 from overlay.web.peers import client_address
 from overlay.web.route import Refusal
 from tests.web.rig import reserved_port
@@ -192,3 +193,16 @@ async def test_idle_connections_lock_nobody_out_and_garbage_stays_out_of_the_log
         reply = (await reader.readuntil(b"}")).decode()
         writer.close()
         assert " 400 " in reply and "application/json" in reply and admin[:40] not in reply + caplog.text
+
+
+async def test_a_strangers_upload_is_cut_off(api, monkeypatch):
+    monkeypatch.setattr(connection, "LINGER_S", 1000)
+    _, writer = await asyncio.open_connection("127.0.0.1", api.port)
+    writer.write(f"POST /api/v1/plan HTTP/1.1\r\nHost: x\r\nContent-Length: {2**26}\r\n\r\n".encode())
+    with pytest.raises(ConnectionError):
+        for _ in range(2**6):
+            writer.write(bytes(2**20))
+            await writer.drain()
+    writer.close()
+    admins = await api.ask("POST", "plan", await api.token(), data=io.BytesIO(b" " * 2**23), expect=400)
+    assert f"(char {2**23})" in admins["error"]

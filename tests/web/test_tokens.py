@@ -106,6 +106,15 @@ async def test_rotated_keys_are_fetched_but_not_for_every_unknown_name(unstarted
         await asyncio.sleep(0.01)
 
 
+async def test_after_a_long_quiet_a_withdrawn_key_is_not_believed_even_once(unstarted_api, issuer, monkeypatch):
+    await unstarted_api.get("me", token := issuer.token())
+    issuer.new_key("second")
+    del issuer.keys["first"]
+    for limit in ("LEAST_GAP_S", "FRESH_S", "STALE_S"):
+        monkeypatch.setattr(issuers, limit, 0)
+    await unstarted_api.get("me", token, expect=401)
+
+
 async def test_keys_outlast_an_outage_of_their_issuer(unstarted_api, issuer, monkeypatch, caplog):
     api, token = unstarted_api, issuer.token()
     caplog.set_level(logging.INFO, "overlay")
@@ -139,7 +148,9 @@ async def test_keys_of_a_doubtful_origin_or_strength_are_not_used(unstarted_api,
     ]:
         await unstarted_api.get("me", issuer.token(), expect=401)
         assert cause in caplog.text
+        assert cause in (await issuers.rehearse_issuers(unstarted_api.live.setup.config.web))[0].problem
     issuer.metadata = {}
+    assert (await issuers.rehearse_issuers(unstarted_api.live.setup.config.web))[0].problem is None
     await unstarted_api.get("me", issuer.token(issuer.new_key("weak", "RS256", bits=1024)), expect=401)
     await unstarted_api.get("me", issuer.token())
 

@@ -1,4 +1,4 @@
-// Pause, resume and drain.
+// An admin's verbs, each of which is confirmed first.
 
 import { ask } from "./api.js";
 import { h } from "./dom.js";
@@ -16,25 +16,28 @@ const EFFECTS = {
     drain: "It finishes its jobs and leaves, or is cancelled if it has not started. This cannot be undone.",
     resume: "It takes jobs again.",
   },
+  nodes: { clear: "New drones may run on it at once, and it is forgotten that it was sick." },
 };
-const DONE = { pause: "is paused", drain: "is draining", resume: "is resumed" };
+const DONE = { clear: "is cleared", pause: "is paused", drain: "is draining", resume: "is resumed" };
 
-export const actions = (kind, name, verbs) =>
+/** `path` is that of the thing in the API, and ends with its kind and its name. */
+export const actions = (path, verbs) =>
   h(
     "span.actions",
     verbs.map((verb) =>
-      h("button.small", { "aria-label": `${sentence(verb)} ${name}`, onclick: () => confirm(kind, name, verb) }, sentence(verb)),
+      h("button.small", { "aria-label": `${sentence(verb)} ${path.at(-1)}`, onclick: () => confirm(path, verb) }, sentence(verb)),
     ),
   );
 
-function confirm(kind, name, verb) {
+function confirm(path, verb) {
+  const [kind, name] = path.slice(-2);
   const dialog = document.getElementById("question");
   const reason = h("input", { maxlength: 200, autocomplete: "off" });
   const problem = h("div", { role: "alert", hidden: true });
   async function onsubmit(event) {
     event.preventDefault();
     try {
-      await ask([kind, name, verb], { reason: reason.value.replace(/\s+/g, " ").trim() }, "POST");
+      await ask([...path, verb], { reason: reason.value.replace(/\s+/g, " ").trim() }, "POST");
       dialog.close();
       toast(`${name} ${DONE[verb]}.`);
     } catch (refusal) {
@@ -50,7 +53,7 @@ function confirm(kind, name, verb) {
       { onsubmit },
       h("h2", { id: "question-title" }, `${sentence(verb)} ${name}?`),
       h("p", EFFECTS[kind][verb]),
-      verb !== "resume" && h("label", h("span", "Reason ", h("small", "(optional; users may see it)")), reason),
+      ["pause", "drain"].includes(verb) && h("label", h("span", "Reason ", h("small", "(optional; users may see it)")), reason),
       problem,
       h(
         "div.bar",

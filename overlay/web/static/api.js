@@ -15,6 +15,9 @@ export const hasToken = () => Boolean(sessionStorage.getItem(KEY));
 export const keepToken = (token) => sessionStorage.setItem(KEY, token);
 export const dropToken = () => sessionStorage.removeItem(KEY);
 
+export const isReady = () =>
+  fetch("readyz", { signal: AbortSignal.timeout(PATIENCE_MS) }).then((response) => response.status !== 503, () => true);
+
 export async function ask(path, parameters = {}, method = "GET") {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
   const headers = { Authorization: `Bearer ${sessionStorage.getItem(KEY)}` };

@@ -1,7 +1,7 @@
 // The frame: signing in, choosing a view by the address, and keeping it current.
 // A view has a `title`, `load(route, me)`, which fetches, and `draw(data, route, me, glance)`, which does not.
 
-import { Refusal, ask, dropToken, hasToken, keepToken } from "./api.js";
+import { Refusal, ask, dropToken, hasToken, isReady, keepToken } from "./api.js";
 import { h, patch } from "./dom.js";
 import { drone, drones } from "./drones.js";
 import { second } from "./format.js";
@@ -43,8 +43,9 @@ async function refresh() {
     const route = currentRoute();
     const glance = me.role === "admin" ? await ask(["overview"]) : null;
     const data = glance && !glance.planned_at ? null : await route.view.load(route, me);
+    const isBehind = !glance && !(await isReady()); // an admin is told the cause
     if (mine !== asked) return;
-    [shown, refusal] = [{ route, data, glance, at: Date.now() / 1000 }, null];
+    [shown, refusal] = [{ route, data, glance, isBehind, at: Date.now() / 1000 }, null];
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (mine !== asked) return;
@@ -109,6 +110,7 @@ function body() {
     const back = h("a", { href: `#/${route?.tab ?? ""}` }, "Back to the list");
     return h("div.card", empty(refusal.status === 404 ? "Not found" : "That cannot be shown", message(refusal.message), h("br"), back));
   }
+  const behind = shown?.isBehind && notice("warn", h("p", "The daemon has no current view of the pool, so this page may be out of date."));
   const outage =
     refusal &&
     notice(
@@ -120,7 +122,7 @@ function body() {
     ? !refusal && empty("Loading…")
     : (shown.data ? route.view : overview).draw(shown.data, { ...shown.route, typed: route.query }, me, shown.glance);
   const key = `${route?.tab}/${route?.item}`;
-  return [h("div", { role: "alert", hidden: !outage }, outage), h(`div.stack.${refusal ? "stale" : ""}`, { "data-key": key }, content)];
+  return [h("div", { role: "alert", hidden: !(outage || behind) }, outage || behind), h(`div.stack.${refusal ? "stale" : ""}`, { "data-key": key }, content)];
 }
 
 function gate() {
@@ -136,7 +138,7 @@ function gate() {
       refusal && h("div", { role: "alert" }, notice(expired ? "warn" : "bad", h("p", message(refusal.message)))),
       h("label", "Token", h("input", { name: "token", type: "password", required: true, autofocus: true, autocomplete: "off" })),
       h("button.primary", "Sign in"),
-      h("p.quiet", message("Paste a token from your identity provider, or ask an admin for a link. `overlay token --link` makes one.")),
+      h("p.quiet", message("Paste a token from your identity provider, or ask an admin for a link. `overlay token` makes one.")),
     ),
   );
 }

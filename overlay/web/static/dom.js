@@ -41,5 +41,5 @@ function update(old, fresh) {
   for (const name of HANDLERS) old[name] = fresh[name];
   const value = fresh.value;
   if (!old.classList.contains("tip")) patch(old, [...fresh.childNodes]);
-  if (old.matches("input, select") && old !== document.activeElement) old.value = value;
+  if (old.matches("[type=search], select") && old !== document.activeElement) old.value = value;
 }

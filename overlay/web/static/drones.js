@@ -4,10 +4,11 @@ import { actions } from "./actions.js";
 import { ask } from "./api.js";
 import { canvas, legend, timeAxis } from "./charts.js";
 import { h } from "./dom.js";
-import { NONE, counted, day, moment, money, number, percent, second, sentence, size, span } from "./format.js";
+import { NONE, counted, day, moment, money, number, percent, second, size, span } from "./format.js";
 import { badge, card, cell, choices, empty, facts, filter, heading, link, message, pager, table } from "./parts.js";
 
 const PAGE = 25;
+const LATEST_JOBS = 15;
 const SHOWS = { all: "All", live: "Live", ended: "Ended", failed: "Failed" };
 const KEYS = [
   { name: "Pending or booting", colour: "coming" },
@@ -55,8 +56,8 @@ export const drones = {
                 page > 1 && to({ page: page - 1 }),
                 page * PAGE < total && to({ page: page + 1 }),
               ),
-              list(items, at),
               legend(KEYS),
+              list(items, at),
             ]
           : nothing,
       ),
@@ -74,10 +75,10 @@ export const drone = {
     const [from, to] = extent([timeline], at);
     const held_s = drone.started_at && (drone.ended_at ?? at) - drone.started_at;
     const verbs = drone.state === "ended" || drone.retiring ? [] : [drone.paused ? "resume" : "pause", "drain"];
-    const latest = jobs.slice(-PAGE).reverse();
+    const latest = jobs.slice(-LATEST_JOBS).reverse();
     return [
       h("a", { href: link(["drones"]) }, "← Drones"),
-      heading(drone.name, badge(stateOf(drone)), actions("drones", drone.name, verbs)),
+      heading(drone.name, badge(stateOf(drone)), actions(["drones", drone.name], verbs)),
       h(
         "div.card",
         facts([
@@ -95,7 +96,7 @@ export const drone = {
       h(
         "div.columns.halves",
         card(
-          { title: "Jobs", note: job_count > PAGE && `The latest ${PAGE} of ${number(job_count)}` },
+          { title: "Jobs", note: job_count > LATEST_JOBS && `The latest ${LATEST_JOBS} of ${number(job_count)}` },
           latest.length ? table(["Job", "Result", "Cores", "Ran for"], latest.map((job) => jobRow(job, at))) : empty("No job is on record"),
         ),
         h(
@@ -165,7 +166,7 @@ function picture({ drone, jobs, job_count, busy, utilisation }, from, to, now, k
       shapes.push(box(`job.${job.result}`, job.started_at, until, 1000 - (1000 * (lane + cores)) / lanes, (1000 * cores) / lanes, title));
     }
   }
-  const label = sentence(`${counted(job_count, "job")}${utilisation == null ? "" : `, with ${percent(utilisation)} of its cores busy`}`);
+  const label = `${counted(job_count, "job")}${utilisation == null ? "" : `, with ${percent(utilisation)} of its cores busy`}`;
   return h(`div.timeline.${kind}`, { role: "img", "aria-label": label }, canvas(shapes));
 }
 

@@ -25,6 +25,11 @@ export const second = local({ ...CLOCK, second: "2-digit" });
 export const day = local({ day: "numeric", month: "short" });
 export const moment = (at) => `${day(at)}, ${clock(at)}`;
 
+export function bytes(count) {
+  const power = Math.min(5, Math.floor(Math.log10(count) / 3));
+  return `${number(count / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+}
+
 /** In its two largest units. */
 export function span(seconds) {
   if (seconds == null) return NONE;

@@ -48,12 +48,11 @@ export const job = {
 
   draw(job, _route, me) {
     const { footprint, prediction } = job;
-    const question = { waiting: "Why it waits", running: "It runs", ended: "How it ended" }[job.state];
     const drone = me.role === "admin" && job.drone ? h("a", { href: link(["drones", job.drone]) }, job.drone) : job.drone;
     return [
       h("a", { href: link(["jobs"]) }, me.role === "admin" ? "← Jobs" : "← My jobs"),
       heading(`Job ${shortId(job)}`, badge(stateOf(job))),
-      notice("info", h("b", question), h("p", message(sentence(job.reason)))),
+      notice("info", job.state === "waiting" && h("b", "Why it waits"), h("p", message(sentence(job.reason))), job.detail && h("small", message(job.detail))),
       card(
         { title: "Details" },
         facts([
@@ -69,7 +68,7 @@ export const job = {
           ["Started", job.started_at && moment(job.started_at)],
           ["Ran for", job.started_at && span(timeOf(job))],
           ["Predicted run time", prediction && `${span(prediction.expected_s)}, likely under ${span(prediction.bound_s)}`],
-        ]),
+        ], "roomy"),
       ),
       footprint &&
         card(
@@ -79,7 +78,7 @@ export const job = {
             ["Cost", money(footprint.money)],
             ["Energy", footprint.kwh != null && `${number(footprint.kwh)} kWh`],
             ["CO₂e", carbon(footprint)],
-          ]),
+          ], "roomy"),
         ),
     ];
   },

@@ -3,9 +3,9 @@
 import { ask } from "./api.js";
 import { legend, scatter, timeChart } from "./charts.js";
 import { h } from "./dom.js";
-import { NONE, brief, counted, moment, money, number, percent, sentence, size, span, sum } from "./format.js";
+import { NONE, bytes, counted, moment, money, number, percent, size, span, sum } from "./format.js";
 import { badge, card, cell, choices, empty, facts, link, message, notice, table, tile } from "./parts.js";
-import { budgetMeter, carbonCard, coresMeter, intensity, siteActions } from "./sites.js";
+import { budgetMeter, carbonCard, coresMeter, intensity, siteActions, siteBadge } from "./sites.js";
 
 const PERIODS = { "1h": "1 h", "24h": "24 h", "7d": "7 d", "30d": "30 d" };
 const SERIES = [
@@ -59,7 +59,7 @@ function health({ troubles, planned_at, at }) {
 function tiles({ queue, sites, last_day: day }) {
   const total = (key) => sum(sites, ({ supply }) => supply[key]);
   const [busy, held] = [total("busy"), total("busy") + total("idle")];
-  const others = [queue.deferred.jobs && `${number(queue.deferred.jobs)} put off`, queue.unfit.jobs && `${number(queue.unfit.jobs)} unfit`];
+  const others = [queue.deferred.jobs && `${number(queue.deferred.jobs)} put off`, queue.unfit.jobs && `${number(queue.unfit.jobs)} that fit no shape`];
   const coming = sum(sites, ({ status }) => status.pending);
   return h(
     "dl.tiles",
@@ -67,7 +67,7 @@ function tiles({ queue, sites, last_day: day }) {
     tile("Running jobs", number(queue.running.jobs), day.mean_wait_s == null ? "on drones" : `mean wait ${span(day.mean_wait_s)}`),
     tile("Drones", number(sum(sites, ({ status }) => status.drones)), `${number(coming)} of them pending`),
     tile("Utilisation", percent(busy / held), `${number(busy)} of ${counted(held, "core")}`),
-    tile("Job success, 24 h", percent(day.succeeded / day.runs), `of ${counted(day.runs, "run")}${day.bytes_moved ? `, ${brief(day.bytes_moved / 1e9)} GB` : ""}`),
+    tile("Job success, 24 h", percent(day.succeeded / day.runs), `of ${counted(day.runs, "run")}${day.bytes_moved ? `, ${bytes(day.bytes_moved)} moved` : ""}`),
     tile("Cost per hour", money(total("price_per_hour")), "of the drones that run"),
   );
 }
@@ -92,7 +92,7 @@ function waitersCard({ waiters, at }) {
       "li",
       h(
         "div.pair",
-        h("span", h("b", counted(count, "job")), owner && ` of ${owner} `, h("small", `· ${size(need)}`)),
+        h("span", h("a", { href: link(["jobs"], { state: "waiting", owner }) }, h("b", counted(count, "job"))), owner && ` of ${owner} `, h("small", `· ${size(need)}`)),
         standing === "waiting" ? h("small", span(at - since)) : badge(standing),
       ),
       h("small.clamp", { title: reason }, message(reason)),
@@ -111,7 +111,7 @@ function sitesCard({ sites }) {
       "tr",
       { "data-key": name },
       h("th", { scope: "row" }, name, " ", h("span.quiet", backend)),
-      h("td.state", badge(status.state), sick.length > 0 && [" ", h("span.badge.warn", counted(sick.length, "sick node"))]),
+      h("td.state", siteBadge(status), sick.length > 0 && [" ", h("span.badge.warn", counted(sick.length, "sick node"))]),
       h("td.gauge", coresMeter(site)),
       cell("Drones", h("a", { href: link(["drones"], { site: name }), "aria-label": `${counted(status.drones, "drone")} at ${name}` }, number(status.drones))),
       cell("Cost per hour", money(supply.price_per_hour)),
@@ -134,7 +134,7 @@ function spendCard({ sites, at }) {
 
 function modelCard(accuracy) {
   const title = "Model accuracy";
-  if (!accuracy) return card({ title }, empty("No predictions", "The policy plans by the run times that jobs declare."));
+  if (!accuracy) return card({ title }, empty("No predictions", "For now, the policy plans by the run times that jobs declare."));
   const { source, trained_at, recent_runs, error_s, baseline_error_s, coverage } = accuracy.report;
   const by = source === "model" ? `Model trained ${moment(trained_at)}` : "By rules, until a model does better";
   if (!recent_runs) return card({ title, note: by }, empty("Nothing to score yet", "Predictions are scored on the jobs that finish from now on."));
@@ -142,6 +142,6 @@ function modelCard(accuracy) {
     { title, note: by },
     facts([["Mean error", span(error_s)], ["Naive guess", span(baseline_error_s)], ["Within bound", percent(coverage)]], "few"),
     scatter(accuracy.pairs_s),
-    h("small", sentence(`predicted (up) against true run time, from ${counted(recent_runs, "recent run")}`)),
+    h("small", `Predicted (up) against true run time, from ${counted(recent_runs, "recent run")}`),
   );
 }

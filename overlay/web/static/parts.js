@@ -13,10 +13,10 @@ const ICONS = {
 const TONES = {
   good: ["ok", "serving", "succeeded", "running"],
   info: ["full", "booting", "pending", "submitted", "planned", "deferred", "waiting"],
-  warn: ["paused", "draining", "down", "preempted", "interrupted", "unfit", "held"],
+  warn: ["paused", "draining", "down", "preempted", "interrupted", "unfit", "troubled", "resting"],
   bad: ["unreachable", "failed", "refused", "lost"],
 };
-const WORDS = { ok: "Healthy", unfit: "Fits no shape", deferred: "Put off", walltime: "Out of time" };
+const WORDS = { ok: "Healthy", unfit: "Fits no shape", deferred: "Put off", walltime: "Out of time", troubled: "Has warnings", resting: "Backing off" };
 
 export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 export const badge = (state) =>
@@ -29,8 +29,8 @@ export const facts = (pairs, kind = "") =>
   h(`dl.facts.${kind}`, pairs.filter((pair) => pair && pair[1]).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 export const cell = (label, ...content) => h("td", { "data-label": label }, content);
 
-export const card = ({ title, note, beside }, ...content) =>
-  h("section.card", { "aria-label": title }, h("header.bar", h("div.grow", h("h2", title), note && h("small", note)), beside), content);
+export const card = ({ title, state, note, beside }, ...content) =>
+  h("section.card", { "aria-label": title }, h("header.bar", h("div.grow", h("h2", title, state), note && h("small", note)), beside), content);
 
 export const table = (columns, rows) =>
   h("table", h("thead", h("tr", columns.map((column) => (column.nodeName ? column : h("th", column))))), h("tbody", rows));
@@ -52,7 +52,6 @@ export const choices = (label, names, chosen, linkTo) =>
   );
 
 let typing;
-addEventListener("hashchange", () => clearTimeout(typing));
 
 /** A box whose text goes into the address, once the typing pauses. */
 export const filter = (label, value, linkTo) =>
@@ -64,7 +63,7 @@ export const filter = (label, value, linkTo) =>
     "aria-label": label,
     oninput({ target }) {
       clearTimeout(typing);
-      typing = setTimeout(() => location.replace(linkTo(target.value.replace(/\s+/g, " ").trim())), 250);
+      typing = setTimeout(() => target.isConnected && location.replace(linkTo(target.value.replace(/\s+/g, " ").trim())), 250);
     },
   });
 

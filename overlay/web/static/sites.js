@@ -21,12 +21,16 @@ export const sites = {
 
   draw({ carbon, listed }, _route, _me, glance) {
     const cards = glance ? glance.sites.map((site) => siteCard(site, glance.at)) : listed.map(publicCard);
-    return [heading("Sites"), h(`div.columns.${glance ? "halves" : ""}`, cards), carbonCard(carbon)];
+    return [heading("Sites"), h("div.columns.thirds", cards), carbonCard(carbon)];
   },
 };
 
 export const siteActions = ({ name, status: { hold, state } }) =>
-  state !== "removed" && actions("sites", name, [hold ? "resume" : "pause", ...(hold?.drain ? [] : ["drain"])]);
+  state !== "removed" && actions(["sites", name], [hold ? "resume" : "pause", ...(hold?.drain ? [] : ["drain"])]);
+
+/** A site that nobody has paused is paused by its own failures. */
+export const siteBadge = ({ state, hold, warnings }) =>
+  badge(state === "ok" && warnings.length ? "troubled" : state === "paused" && !hold ? "resting" : state);
 
 export function intensity({ signals }) {
   const reading = signals.carbon;
@@ -38,7 +42,7 @@ export function coresMeter({ supply: { busy, idle, pending }, status: { limits }
   const label = `${number(busy)} cores busy, ${number(idle)} idle, ${number(pending)} pending`;
   const limit = limits.cores == null ? "no limit" : `limit ${number(limits.cores)}`;
   return [
-    h("div.pair", h("span", `${number(busy)} of ${number(busy + idle)} busy`), h("small", limit)),
+    h("div.pair", h("span", `${number(busy)} of ${counted(busy + idle, "core")} busy`), h("small", limit)),
     meter(label, Math.max(limits.cores ?? 0, busy + idle + pending), [["busy", busy], ["idle", idle], ["coming", pending]]),
   ];
 }
@@ -78,10 +82,10 @@ function siteCard(site, now) {
   const { name, backend, status, supply, sick_nodes: sick } = site;
   const { hold, limits, signals, warnings, state } = status;
   const counts = Object.entries(supply.drones).filter(([, count]) => count);
-  const drones = counts.map(([state, count]) => `${number(count)} ${state}`).join(", ") || "None";
+  const drones = counts.length ? counts.map(([state, count]) => h("div", `${number(count)} ${state}`)) : "None";
   const cap = signals.power ? ` of ${watts(signals.power.value)}` : "";
   return card(
-    { title: name, note: backend, beside: [badge(state), siteActions(site)] },
+    { title: name, state: siteBadge(status), note: backend, beside: siteActions(site) },
     hold && notice("info", h("p", `${hold.drain ? "Drained" : "Paused"} by ${hold.by} on ${moment(hold.at)}`, hold.reason && `: ${hold.reason}`)),
     warnings.length > 0 && notice({ unreachable: "bad", full: "info" }[state] ?? "warn", h("ul", warnings.map((text) => h("li", message(text))))),
     sick.length > 0 && notice("warn", h("b", counted(sick.length, "sick node")), h("ul", sick.map(sickNode))),
@@ -108,14 +112,20 @@ function publicCard(site) {
       h("small", `Jobs of up to ${span(longest_job_s)}`, price ? `, at ${number(price)} per core-hour` : ""),
     );
   return card(
-    { title: name, note: carbon != null && `${number(carbon)} g of CO₂e per kWh`, beside: badge(state) },
+    { title: name, note: carbon != null && `${number(carbon)} g of CO₂e per kWh`, state: badge(state) },
     note && notice("info", h("p", sentence(note))),
     downtimes(site),
     h("ul.list", shapes.map(offer)),
   );
 }
 
-const sickNode = ({ node, symptom, cause, until }) => h("li", h("b", node), ` ${symptom}: ${cause}. It is tried again on ${moment(until)}.`);
+const sickNode = ({ site, node, symptom, cause, until }) =>
+  h(
+    "li",
+    { "data-key": node },
+    h("p", h("b", node), ` ${symptom}: ${cause}. It is tried again on ${moment(until)}.`),
+    actions(["sites", site, "nodes", node], ["clear"]),
+  );
 
 function downtimes({ downtimes }) {
   const texts = Object.entries(downtimes).map(
