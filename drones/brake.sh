@@ -8,7 +8,7 @@
 # shellcheck disable=SC2086,SC2015
 
 drone=$1 pause=$2 release=$3
-streak=0 since=0 barred='' tried='' excused='' pauses=0 until=0 running='' survived=0 failures='' shown=''
+streak=0 since=0 barred='' tried='' excused='' pauses=0 until=0 running='' survived=0 failures='' shown=true
 WHO='ifThenElse(regexp("^[A-Za-z0-9_.@-]+$", TARGET.AcctGroupUser ?: TARGET.Owner) =?= true,'
 WHO="$WHO TARGET.AcctGroupUser ?: TARGET.Owner, \"-\")"
 
@@ -21,7 +21,6 @@ count_jobs() {
     [ "$running" != -1 ] && [ "$jobs" -ge "$running" ] || running=$jobs
 }
 
-# Single failures wait for the slot's next update.
 publish() {
     admits=true
     [ -z "$running" ] || admits="(MY.NumDynamicSlots > $running) =!= true"
@@ -30,9 +29,7 @@ publish() {
     [ $# -lt 3 ] || admits=false
     [ "$admits$failures" != "$shown" ] || return 0
     shown=$admits$failures
-    [ "$admits" = "${admitted:-true}" ] && [ -z "$barred" ] && update=false || update=true
-    admitted=$admits
-    printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" "- update:$update"
+    printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" -
 }
 
 failed() {
@@ -71,11 +68,10 @@ tick() {
         [ "$jobs" -gt "$running" ] && survived=$((survived + 2)) || survived=0
         [ "$survived" -lt 20 ] || streak=0 running=''
     fi
-    [ -n "$barred" ] || return 0
-    if [ "$clock" -lt "$until" ]; then
-        touch execute # the launcher must not take the pause for a lack of work
-    elif [ $(((clock - until) % 10)) -lt 2 ] && ! is_held; then
-        pauses=$((pauses + 1)) tried=$barred barred=''
+    # The launcher must not take the pause, or the wait for a trial, for a lack of work.
+    [ -z "$barred$running" ] || [ "$until" = 0 ] || [ "$clock" -ge $((until + pause)) ] || touch execute
+    if [ -n "$barred" ] && [ "$clock" -ge "$until" ] && [ $(((clock - until) % 10)) -lt 2 ] && ! is_held; then
+        pauses=$((pauses + 1)) tried=$barred barred='' until=$clock
         [ "$pauses" -lt 3 ] || excused="$excused$tried" pauses=0 streak=0 running=''
     fi
 }
@@ -94,6 +90,8 @@ ended() {
 clock=0 owners=''
 forget() { user='' owner='' start=0 end=0 took='' code='' signal='' signalled=false; }
 forget
+# The daemon has its doubts about this node.
+[ -z "${OVERLAY_ON_TRIAL:-}" ] || { streak=3 running=0 pauses=-1 && publish; }
 : >>log/history
 {
     tail -n 0 -F log/history 2>/dev/null | grep --line-buffered -aE \

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Finds out what its site calls this node, and leaves one that is sick. It stands after the variable sick_nodes and the
-# function print_brake, and before launcher.sh, which calls meet_node and write_brake.
+# Finds out what its site calls this node, and leaves one that is sick. It stands after the variables sick_nodes and
+# doubted_nodes and the function print_brake, and before launcher.sh, which calls meet_node and write_brake.
 # shellcheck disable=SC2154,SC2329
 
 meet_node() {
@@ -11,6 +11,7 @@ meet_node() {
     export OVERLAY_NODE_NAME="$host"
     say "its node is $host"
     case " $sick_nodes " in *" $host "*) say "leaving: its node is sick" && exit 0 ;; esac
+    case " $doubted_nodes " in *" $host "*) export OVERLAY_ON_TRIAL=1 ;; esac
 }
 
 write_brake() {

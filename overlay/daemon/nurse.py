@@ -22,13 +22,10 @@ log = logging.getLogger(__name__)
 NODE_IN_LOG = re.compile(r"^drone: its node is ([\w.-]{1,253})$", re.MULTILINE | re.ASCII)
 # A drone's last runs reach us after its end.
 REMEMBERED_S = 3600
+# Their names go into each drone's script, for which a cloud has little room.
+MOST_DOUBTED = 50
 # As in drones/brake.sh: a job that ends on one of these was removed or evicted.
 SENT_SIGNALS = (None, 3, 9, 15)
-
-
-def brake_pause_s(setup: Setup) -> int:
-    """Long enough for the daemon to see the brake and to answer. 0 for no brake."""
-    return 20 + 2 * setup.config.cycle_s if setup.config.sick_nodes.enabled else 0
 
 
 class _Seen:
@@ -65,8 +62,10 @@ class Nurse:
         return sorted(n.node for n in self._fleet.notes.sick_nodes.values() if n.site == site and now < n.until)
 
     def avoided_at(self, site: str) -> list[str]:
-        suspects = {key.partition("/")[2] for key in self._verdicts.avoided if site_of(key) == site}
-        return sorted({*self.sick_at(site), *suspects})
+        return sorted({*self.sick_at(site), *_names(self._verdicts.avoided, site)})
+
+    def doubted_at(self, site: str) -> list[str]:
+        return _names(self._verdicts.doubted, site)[:MOST_DOUBTED]
 
     async def make_round(self, setup: Setup, view: PoolView) -> None:
         """Once a cycle, before the plan, which must not depend on it."""
@@ -176,6 +175,10 @@ class Nurse:
                 yield Life(node, *lived, "died", frozenset(seen.owners))
             elif drone.outcome in (Outcome.DONE, Outcome.WALLTIME) and drone.joined_at is not None:
                 yield Life(node, *lived, "left", frozenset(seen.owners))
+
+
+def _names(keys: frozenset[str], site: str) -> list[str]:
+    return sorted(key.partition("/")[2] for key in keys if site_of(key) == site)
 
 
 def _reason(node: SickNode) -> str:

@@ -7,12 +7,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from overlay.config.design import SIZES, Design
+from overlay.config.software import LACKS
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.site import Shape
-from overlay.model.wording import counted, moment
+from overlay.model.wording import counted, moment, one_line
 
 FORGET_AFTER_S = 86400
 
@@ -94,6 +95,8 @@ class Health(Struct):
         cause = f"drone {drone.name} differs from its shape: " + ", ".join(
             f"{key} is {'undefined' if value is None else value}, not {declared[key]}" for key, value in found.items()
         )
+        if lacks := facts.get(LACKS):
+            cause = one_line(f"drone {drone.name} differs from its shape: it lacks {lacks}", 1000)
         pause = back_off(last.backoff if last else None, cause, now, first_s=3600, longest_s=86400)
         self.differing[drone.design] = Difference(found, pause)
         return cause
@@ -101,6 +104,12 @@ class Health(Struct):
     def corrections(self, digest: str, now: float) -> Mapping[str, Any]:
         difference = self.differing.get(digest)
         return difference.found if difference and now < difference.backoff.until else {}
+
+    def correction_cause(self, digest: str, now: float) -> str | None:
+        if not self.corrections(digest, now):
+            return None
+        pause = self.differing[digest].backoff
+        return f"taken as found until {moment(pause.until)}: {pause.cause}"
 
     def pause(self, digest: str, now: float) -> str | None:
         if (pause := self.failing.get(digest)) and now < pause.until:
@@ -136,6 +145,8 @@ class Health(Struct):
         self.failing = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.failing.items()}
         self.shunned = {key: replace(pause, until=min(pause.until, now)) for key, pause in self.shunned.items()}
         self.full = {}
+        for key, each in self.differing.items():
+            self.differing[key] = replace(each, backoff=replace(each.backoff, until=min(each.backoff.until, now)))
 
     def forget_old(self, now: float) -> None:
         old = now - FORGET_AFTER_S

@@ -184,7 +184,9 @@ class Predictor:
         ordered = sorted(runs, key=lambda run: run.started_at)
         # At one instant, earlier runs end before later ones start, which may be of the same job.
         events = [(run.started_at, n, False) for n, run in enumerate(ordered)]
-        events += [(max(r.worked_until, r.started_at), n, True) for n, r in enumerate(ordered) if r.ended_at is not None]
+        events += [
+            (max(r.worked_until, r.started_at), n, True) for n, r in enumerate(ordered) if r.ended_at is not None
+        ]
         attempts: dict[str, int] = {}
         for at, n, is_end in sorted(events):
             run = ordered[n]

@@ -49,7 +49,9 @@ def simulate(
     start, trace = start or Start(), at_sites(trace, world)
     learner = Learner(world.setup, trace, policy)
     allowances = Allowances(world.setup, trace, learner.estimates, max_delay_s) if defers(policy) else None
-    queue = Queue(world, trace, start, closed_loop_slo_s, allowances, predicted=predicts(policy), located=policy.locality)
+    queue = Queue(
+        world, trace, start, closed_loop_slo_s, allowances, predicted=predicts(policy), located=policy.locality
+    )
     cluster = Cluster(world, trace, queue, learner, seed)
     driver = Driver(world, trace.epoch, policy, seed, start, queue, cluster, learner)
     pilots = {drone.name: cluster.adopt(drone) for drone in start.drones}

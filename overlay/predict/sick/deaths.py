@@ -23,7 +23,11 @@ def judge(deaths: Sequence[Life], lives: Iterable[Life], now: float) -> Finding 
     present = frozenset.intersection(*(death.owners for death in apart))
     peers = [life for life in lives if life.shape in shapes and life.node != apart[0].node]
     dead = [life for life in peers if life.fate == "died"]
-    well = [life for life in peers if life.fate == "left" or (life.fate == "lives" and life.until - life.started_at > lasted_s)]
+    well = [
+        life
+        for life in peers
+        if life.fate == "left" or (life.fate == "lives" and life.until - life.started_at > lasted_s)
+    ]
     witnesses = [life for life in well if life.started_at >= apart[0].until and present <= life.owners]
     cause = (
         f"{len(apart)} drones died on it one after the other, against {len(dead)} of {len(dead) + len(well)} on"

@@ -15,11 +15,17 @@ EVIDENCE_S, KNOWN_S, RECORD_S = 2 * 86400, 7 * 86400, 7 * 86400
 TIDY_S = 3600
 
 
+def brake_pause_s(cycle_s: int) -> int:
+    """Of a drone's brake: long enough for the daemon to see it and to answer."""
+    return 20 + 2 * cycle_s
+
+
 class Verdicts(NamedTuple):
     sick: tuple[SickNode, ...] = ()  # found just now
     braked: frozenset[str] = frozenset()  # nodes whose drones are to keep their brakes on
     avoided: frozenset[str] = frozenset()  # suspects, of which new drones are to keep clear
     spared: frozenset[str] = frozenset()  # sick, but half of their site is out already
+    doubted: frozenset[str] = frozenset()  # a new drone there starts one job at a time, until one does well
 
 
 class Detector:
@@ -78,8 +84,9 @@ class Detector:
         if now - self._tidied_at > TIDY_S:
             self._tidy(now)
         out = {key for key, node in record.items() if now < node.until}
+        doubted = frozenset(self._doubted(record, now)) - out
         if not (findings := [found for found in self._findings(now) if found[0] not in out]):
-            return Verdicts()
+            return Verdicts(doubted=doubted)
         room = Counter(map(site_of, self._seen_at.keys() | out))
         room = Counter({site: known // 2 for site, known in room.items()}) - Counter(map(site_of, out))
         sick, braked, avoided, spared = dict[str, SickNode](), set[str](), set[str](), set[str]()
@@ -93,19 +100,32 @@ class Detector:
                 pause_s = min(first_pause_s * 2 ** min(times - 1, 30), max(first_pause_s, LONGEST_PAUSE_S))
                 site, _, name = node.partition("/")
                 sick[node] = SickNode(
-                    site=site, node=name, symptom=symptom, cause=finding.cause, since=now, until=now + pause_s, times=times
+                    site=site,
+                    node=name,
+                    symptom=symptom,
+                    cause=finding.cause,
+                    since=now,
+                    until=now + pause_s,
+                    times=times,
                 )
                 self.forgive(node, now)
                 continue
             braked |= {node} if symptom == "eats jobs" else set()
             avoided |= {node} if has_room else set()
             spared |= {node} if finding.sure else set()
-        return Verdicts(tuple(sick.values()), frozenset(braked), frozenset(avoided), frozenset(spared))
+        return Verdicts(tuple(sick.values()), frozenset(braked), frozenset(avoided), frozenset(spared), doubted)
+
+    def _doubted(self, record: Mapping[str, SickNode], now: float) -> Iterator[str]:
+        for node, failures in self._failures.items():
+            if len(failures) >= eating.LEAST_FAILURES and _is_recent(failures, now):
+                yield node
+        for node, sick in record.items():
+            if sick.symptom == "eats jobs" and self._well_at.get(node, 0) < sick.until:
+                yield node
 
     def _findings(self, now: float) -> Iterator[tuple[str, Symptom, Finding]]:
         for node, failures in self._failures.items():
-            lately = now - next(reversed(failures.values())).started_at < eating.SUSPECT_FOR_S
-            if lately and (found := eating.judge(node, failures.values(), self._attempts, now)):
+            if _is_recent(failures, now) and (found := eating.judge(node, failures.values(), self._attempts, now)):
                 yield node, "eats jobs", found
         for node, slow in self._slow.items():
             if found := slowness.judge(slow):
@@ -128,3 +148,7 @@ class Detector:
         }
         self._slow = {node: slow for node, slow in self._slow.items() if (slow[-1].attempt.ended_at or 0) > old}
         self._deaths = {node: dead for node, dead in self._deaths.items() if dead[-1].until > old}
+
+
+def _is_recent(failures: Mapping[str, Attempt], now: float) -> bool:
+    return now - next(reversed(failures.values())).started_at < eating.SUSPECT_FOR_S

@@ -14,6 +14,7 @@ from overlay.predict.sick.evidence import Attempt, Attempts, Finding, site_of
 LEAST_FAILURES = 3
 # A healthy node would show such failures less often than this.
 CHANCE = 1e-4
+DOUBT = 1e-2
 # Failures that start closer together are one burst.
 APART_S = 10
 # The chance of one more failure in a burst, and how many of these count.
@@ -39,7 +40,9 @@ def judge(node: str, failures: Collection[Attempt], attempts: Attempts, now: flo
         kinds = {failure.kind for failure in own}
         peers = _since(first_at - PEERS_SINCE_S, [*attempts.beside(node, owner)])
         like = [peer for peer in peers if kinds & {peer.kind} or peer.kind is None]
-        like += [peer for peer in peers if None in kinds and peer.kind not in {None, *kinds} and peer.shape == own[0].shape]
+        like += [
+            peer for peer in peers if None in kinds and peer.kind not in {None, *kinds} and peer.shape == own[0].shape
+        ]
         least = 0.0 if any(peer.did_well for peer in like) else UNLIKE
         if least and len(by_owner) > 1:
             like = peers
@@ -58,7 +61,8 @@ def judge(node: str, failures: Collection[Attempt], attempts: Attempts, now: flo
     convincing = turns >= 2 and chance <= CHANCE
     if convincing and well_here:
         return Finding(cause, sure=True)
-    awaited = convincing or not any(peer.started_at > last_at for peer in well)
+    # After its third turn the drone would excuse the owner.
+    awaited = convincing or (turns >= 3 and chance <= DOUBT) or not any(peer.started_at > last_at for peer in well)
     if well and awaited and now - last_at < SUSPECT_FOR_S and not _fails_elsewhere(_since(first_at - LATELY_S, alike)):
         return Finding(cause, sure=False)
     return None

@@ -10,6 +10,8 @@ QUICK_S = 60
 MOST_ALIKE = 200
 
 Kind = tuple[str, int, int, int]
+Result = Literal["done", "failed", "cut"]  # cut: removed or evicted
+Fate = Literal["lives", "left", "died"]
 
 
 class Attempt(NamedTuple):
@@ -20,7 +22,7 @@ class Attempt(NamedTuple):
     shape: str
     started_at: float
     ended_at: float | None  # None for one that has run for QUICK_S, and goes on
-    result: Literal["done", "failed", "cut"] = "done"  # cut: removed or evicted
+    result: Result = "done"
 
     @property
     def did_well(self) -> bool:
@@ -35,7 +37,7 @@ class Life(NamedTuple):
     shape: str
     started_at: float
     until: float  # its end, or now
-    fate: Literal["lives", "left", "died"]
+    fate: Fate
     owners: frozenset[str] = frozenset()  # whose jobs it ran
 
 

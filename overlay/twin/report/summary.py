@@ -65,7 +65,7 @@ def summarise(run: Run, figures: Figures, label: str) -> Summary:
             drones, attempts = held[name, shape_name], busy[name, shape_name]
             held_s += (core_seconds := bins.so_far(drones))
             busy_s += bins.so_far(attempts)
-            money += core_seconds * shape.price / 3600
+            money += core_seconds * shape.core_price / 3600
             if watts := shape.watts:
                 for total, signal, unit in ((carbon_kg, site.carbon, 3.6e9), (money, site.electricity, 3.6e6)):
                     idle, extra = bins.so_far(drones, signal), bins.so_far(attempts, signal)
