@@ -14,7 +14,6 @@ from msgspec import Struct
 from overlay.config.schema import Signal
 from overlay.config.signals import Kind
 from overlay.model.errors import BadInput
-from overlay.model.site import shape_key
 from overlay.setup import Setup
 from overlay.signals.past import signal_series
 from overlay.store.accounts import Account, Amounts, entries
@@ -108,10 +107,10 @@ def _rates(setup: Setup) -> Iterator[tuple[str, Kind | None, Signal | float | No
         yield series_of(name, "pue"), None, site.pue
         yield series_of(name, "carbon"), "carbon", site.carbon
         yield series_of(name, "electricity"), "electricity", site.electricity
-        for shape, config in site.shapes.items():
-            key, watts = shape_key(name, shape), config.watts
-            yield series_of(key, "idle_watts"), None, watts.idle if watts else None
-            yield series_of(key, "busy_watts"), None, watts.busy if watts else None
+    for key, design in setup.designs.items():
+        has_watts = design.shape.busy_watts > 0
+        yield series_of(key, "idle_watts"), None, design.shape.idle_watts if has_watts else None
+        yield series_of(key, "busy_watts"), None, design.shape.busy_watts if has_watts else None
 
 
 def _steps(setup: Setup, kind: Kind, signal: Signal, start: float, end: float) -> list[tuple[float, float]]:

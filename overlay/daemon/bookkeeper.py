@@ -38,9 +38,9 @@ class Bookkeeper:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._repeat("accounts", self._keep, "the accounts cannot be kept: {}"))
+            tasks.create_task(self._repeat("accounting", self._keep, "the accounts cannot be kept: {}"))
             waits = "AUDITOR: {}. The records wait in the state. Check the server and accounting.auditor"
-            tasks.create_task(self._repeat("AUDITOR", self._audit, waits))
+            tasks.create_task(self._repeat("accounting at AUDITOR", self._audit, waits))
 
     async def _repeat(self, topic: str, step: Callable[[Setup], Awaitable[None]], message: str) -> None:
         trouble: Backoff | None = None

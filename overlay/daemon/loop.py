@@ -122,6 +122,7 @@ class Daemon:
                     await self._turn()
         finally:
             self.live.active = self.live.cycle = None
+            self.live.at_ease.set()
             await self._observer.signals.close()
             await self._pool.close()
             await self._fleet.flush()

@@ -72,7 +72,7 @@ class Observer:
             default_runtime_s=setup.default_runtime_s,
             facts=tuple(facts),
             max_delays_s=dict(setup.config.jobs.max_delays_s),
-                federation=federation(setup.config),
+            federation=federation(setup.config),
         )
 
     async def _read_pool(self, setup: Setup, pool: Pool) -> None:

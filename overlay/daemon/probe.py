@@ -23,6 +23,7 @@ from overlay.setup import Setup
 from overlay.sites.backend import Calendar, DroneSpec, Refused, SiteError
 from overlay.sites.registry import open_backend
 from overlay.sites.script import drone_script
+from overlay.sites.software import promised
 from overlay.sites.staging import Stager
 
 # By when it must have followed an order, and have ended after that.
@@ -156,7 +157,10 @@ class Probe:
             return False
 
         await self._until(has_joined, 1.5 * self._design.boot_timeout_s, "the collector does not list all its nodes")
-        return f"the collector lists {counted(self._design.shape.nodes, 'startd')}"
+        if lacks := await self._pool.lacks(self._name):
+            raise _Failed(f"it is in the pool, but lacks {'; '.join(lacks)}")
+        checked = "" if self._design.command else ", ".join(promised(self._design))
+        return f"the collector lists {counted(self._design.shape.nodes, 'startd')}{checked and f', with {checked}'}"
 
     async def _drained(self) -> str:
         async def has_left() -> bool:

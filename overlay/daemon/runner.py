@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from overlay.daemon.absences import Absences
 from overlay.daemon.downtimes import Announcements, by_shape, present
 from overlay.daemon.fleet import Fleet
-from overlay.daemon.nurse import Nurse, brake_pause_s
+from overlay.daemon.nurse import Nurse
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone, Outcome, State, shape_in_name
 from overlay.model.history import EnergySource
@@ -19,6 +19,7 @@ from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, S
 from overlay.model.resources import Resources
 from overlay.model.site import shape_key
 from overlay.model.wording import one_line
+from overlay.predict.sick.detector import brake_pause_s
 from overlay.setup import Setup
 from overlay.sites.backend import Accounting, Backend, DroneSpec, Full, Machines, Place, Refused, SiteError
 from overlay.sites.energy import is_plausible, split_rapl
@@ -298,8 +299,9 @@ class SiteRunner:
                 design,
                 idle_exit_s=drone.idle_exit_s,
                 default_runtime_s=default_runtime_s,
-                brake_s=brake_pause_s(self.setup),
+                brake_s=brake_pause_s(self.setup.config.cycle_s) if self.setup.config.sick_nodes.enabled else 0,
                 sick=self._nurse.sick_at(self.name) if self._nurse else (),
+                doubted=self._nurse.doubted_at(self.name) if self._nurse else (),
             )
             async with asyncio.timeout(deadline_s):
                 remote_id = await self._submit(backend, DroneSpec(name=name, design=design, script=script))

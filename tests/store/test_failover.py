@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 
 from pytest import approx
 
@@ -25,6 +27,16 @@ def hold_sbatch(member):
     wait = f"touch {reached}; until [ -e {go} ]; do sleep 0.1; done"
     member.shim("sbatch", f'trap \'\' HUP PIPE; cat >script; rm "$0"; {wait}; real "$@" script')
     return reached, go
+
+
+def page(member, route):
+    with closing(HTTPConnection("localhost")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.connect(str(member.path.with_suffix("") / "lab.db.sock"))
+        connection.request("GET", f"/api/v1/{route}")
+        text = (reply := connection.getresponse()).read().decode()
+    assert reply.status == 200, text
+    return text
 
 
 def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(lab, database):
@@ -84,7 +96,10 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         assert (found["total"]["core_hours"], found["total"]["money"]) == approx(spent, abs=1e-6)
         assert found["total"]["co2e_kg"] == approx(0.4 * found["total"]["kwh"], abs=1e-6)
         assert found["total"]["kwh"] > 0
-        assert PASSWORD not in one.log + two.log + one.command("snapshot")
+        routes = ("jobs", "sites", "drones", "overview", "history", "snapshot", f"timelines/{anns[0].drone}")
+        pages = {route: page(one, route) for route in (*routes, "timelines")}
+        assert all(anns[0].drone in pages[route] for route in ("jobs", "timelines"))
+        assert PASSWORD not in one.log + two.log + "".join(pages.values())
 
 
 def test_a_frozen_leader_finishes_only_its_stored_launch_and_the_database_may_go_away(lab):

@@ -79,6 +79,17 @@ def test_one_leads_and_a_deposed_one_writes_nothing_whatever_its_own_clock_says(
     assert first.take()
 
 
+def test_a_leader_carries_on_when_only_its_connections_are_lost(database, leases):
+    assert (lease := leases[0]).take()
+    with Store(database, write=True, lease=lease) as store, Store(database, write=True) as other:
+        with other.transaction() as connection:
+            cut = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = :name"
+            assert connection.scalars(sa.text(cut), {"name": lease.session}).all() == [True, True]
+        lease.renew()
+        store.save([], [], {"still": "leading"})
+        assert (lease.held, other.notes()) == (True, {"still": "leading"})
+
+
 def test_a_leader_that_is_frozen_inside_a_transaction_is_cut_off(database, leases):
     with subprocess.Popen([sys.executable, "-c", FROZEN, database.url, database.password_file]) as frozen:
         try:
