@@ -3,7 +3,7 @@
 # It stands before launcher.sh, which calls check_scratch, check_software and print_software, and after these:
 #   variables  check_timeout, disk_mb, cvmfs, gpus, gpu_flags, apptainer, image_cache, image_refresh, binds
 #   functions  print_apptainer (apptainer.sh)
-# shellcheck disable=SC2154,SC2329,SC2034,SC2015,SC2016,SC2086
+# shellcheck disable=SC2154,SC2329,SC2034,SC2015,SC2016,SC2086,SC2046,SC2094
 
 lacking='' findings='' unsquash='' mounted=''
 

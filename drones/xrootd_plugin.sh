@@ -76,13 +76,13 @@ find_token() {
     [ -n "$BEARER_TOKEN" ]
 }
 
-# Only its log tells where xrdcp was sent. Sets `server` and `cause`.
+# Only its log tells where xrdcp was sent, and a line of that can land in the middle of the error. Sets `server` and `cause`.
 copy() {
-    said=$({ { "$xrdcp" --nopbar "$@" 2>&1 >&3; echo "status $?"; } | awk '
-        /successfully opened at / { sub(/.*successfully opened at /, ""); sub(/,.*/, ""); sub(/.*@/, ""); server = $0 }
+    said=$({ { "$xrdcp" --nopbar "$@" 2>&1 >&3; printf '\nstatus %s\n' "$?"; } | awk '
+        match($0, /successfully opened at [^,]*/) { server = substr($0, RSTART + 23, RLENGTH - 23); sub(/.*@/, "", server) }
         /^status / { status = $2; next }
-        /^[^[]/ { sub(/^Run: /, ""); cause = cause " " $0 }
-        END { gsub(/[^]A-Za-z0-9:._[-]/, "", server); print status + 0 " " server " " substr(cause, 2, 400) }'; })
+        { sub(/\[[0-9]+-[0-9]+-[0-9]+ [0-9:.]+ .*/, ""); sub(/^Run: /, ""); if ($0 != "") cause = cause " " $0 }
+        END { gsub(/[^]A-Za-z0-9:._[-]/, "", server); print status " " server " " substr(cause, 2, 400) }'; })
     status=${said%% *} said=${said#* }
     server=${said%% *} cause=${said#* }
     [ "$status" = 0 ]

@@ -92,7 +92,8 @@ sites:
         gpus: 2
         walltime: 12h
         watts: {idle: 12, busy: 55}
-        price: 0.20                # per core-hour, so this covers the GPUs too
+        price: 0.02
+        gpu_price: 1.50            # per GPU-hour, on top
         attributes: {GPUs_Capability: 8.0, GPUs_GlobalMemoryMb: 40000}
         options: {partition: gpu, gres: "gpu:a100:2"}
         drone: {idle_exit: 1m}     # too dear to keep waiting

@@ -70,6 +70,10 @@ def check(path: Path, connect: bool, as_json: bool) -> None:
 
     setup = load_setup(path)
     rights = asyncio.run(rehearse(setup)) if connect else []
+    if connect and setup.config.web:
+        from overlay.web.issuers import rehearse_issuers
+
+        rights += asyncio.run(rehearse_issuers(setup.config.web))
     print_check(setup, rights, as_json)
     sys.exit(1 if any(right.problem for right in rights) else 0)
 
@@ -82,12 +86,17 @@ def check(path: Path, connect: bool, as_json: bool) -> None:
 @click.option(
     "--log-format", type=click.Choice(["text", "json"], False), default="text", help="json: one object on each line."
 )
-@click.option("--dry-run", is_flag=True, help="Only log what it would do. Changes nothing, so it may run beside another.")
+@click.option(
+    "--dry-run", is_flag=True, help="Only log what it would do. Changes nothing, so it may run beside another."
+)
 def run(path: Path, record: Path | None, log_format: str, dry_run: bool) -> None:
     """Run the daemon. SIGHUP reloads; SIGTERM stops it and leaves the drones running."""
     import asyncio
+    import faulthandler
     import signal
 
+    # systemd's watchdog ends a daemon that hangs with SIGABRT, and the log then shows where it hung.
+    faulthandler.enable(sys.__stderr__ or 2)
     # Until the daemon listens for it, a reload must not be fatal. It is about to read the file anyway.
     signal.signal(signal.SIGHUP, lambda *_: None)
     from overlay.daemon import logs

@@ -94,8 +94,8 @@ def map(
     if wanted:
         # A job that fails would otherwise be held for its missing outputs, and its exit code be lost.
         lines |= {"transfer_output_files": "$(made)", "when_to_transfer_output": "ON_SUCCESS", "success_exit_code": "0"}
-        # HTCondor 23.9 would then bring back nothing at all.
-        lines["+FailureFiles"] = '"_condor_stdout,_condor_stderr"'
+        # HTCondor 23.9 then brings back nothing of it, not even these two.
+        lines |= {"stream_output": "true", "stream_error": "true"}
     if output_to:
         lines["transfer_output_remaps"] = '"$(stored)"'
     if container:

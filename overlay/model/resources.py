@@ -25,6 +25,10 @@ class Resources(Struct, frozen=True, gc=False):
     def share(self, parts: int) -> "Resources":
         return Resources(self.cores // parts, self.memory_mb // parts, self.disk_mb // parts, self.gpus // parts)
 
+    def charged_cores(self, need: "Resources") -> float:
+        """What a job pays for. The price of a core includes its part of the GPUs, so one with GPUs pays for theirs."""
+        return max(need.cores or 1, need.gpus * self.cores / self.gpus if self.gpus else 0)
+
     def holds(self, need: "Resources") -> int:
         """How many jobs with this need fit side by side."""
         count = self.cores // (need.cores or 1)

@@ -70,7 +70,9 @@ class Pool:
     async def schedds(self) -> list[str]:
         return await self._call(ListSchedds(), list[str])
 
-    async def history(self, request: ReadHistory, on_reads: Callable[[Sequence[JobRead]], object] = len) -> tuple[list[JobRun], str]:
+    async def history(
+        self, request: ReadHistory, on_reads: Callable[[Sequence[JobRead]], object] = len
+    ) -> tuple[list[JobRun], str]:
         """The runs that have ended since the cursor, and the next cursor."""
         found = await self._call(request, History)
         on_reads(found.reads)

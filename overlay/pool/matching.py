@@ -21,6 +21,7 @@ from overlay.pool.queue import Profile, Waiting, requested
 REMEMBER_S = 60
 # condor_submit adds these to Requirements. They are reported as amounts instead.
 SIZE_CLAUSE = re.compile(r"TARGET\.(Cpus|Memory|Disk|GPUs) >= Request\1", re.IGNORECASE)
+IMAGE_CLAUSE = re.compile(r"TARGET\.Has(Container|SIF|SandboxImage|DockerURL)", re.IGNORECASE)
 BASES = {"declared": "as it declares", "assumed": "by default", "restarted": "as it was cut short before"}
 
 
@@ -120,11 +121,18 @@ class Matcher:
             yield f"group: the site is kept for {', '.join(offer.groups)}"
         if not _holds(OWNER_ALLOWS_SITE, slot, ad):
             yield "route: its OverlaySites leaves this site out"
+        image = ads.text(ad, "ContainerImage") or ads.text(ad, "SingularityImage")
+        if not _holds(HAS_REPOSITORY, slot, ad):
+            yield one_line(f"software: its image is in {'/'.join(image.split('/')[:3])}, which the shape lacks", 600)
+        runs_containers = _holds("MY.HasContainer", slot, ad)
+        if lacks_runtime := not _holds(HAS_RUNTIME, slot, ad) or ("ContainerImage" in ad and not runs_containers):
+            yield "software: it runs in a container, and the shape has no Apptainer"
         if ads.matches(ad, slot) is None:
             yield "Requirements: they cannot be evaluated, as when they are circular or nested too deeply"
         elif not _holds("MY.Requirements", ad, slot):
             for clause in expressions.clauses(ads.source(ad, "Requirements") or "undefined"):
-                if not _holds(clause, ad, slot) and not SIZE_CLAUSE.fullmatch(clause):
+                said = SIZE_CLAUSE.fullmatch(clause) or (lacks_runtime and IMAGE_CLAUSE.fullmatch(clause))
+                if not _holds(clause, ad, slot) and not said:
                     yield one_line(f"Requirements: {clause} is not true{_values_read(clause, ad, slot)}", 600)
 
 
@@ -140,7 +148,9 @@ def _offer_ad(offer: Offer) -> ClassAd:
     gpu = {key[5:]: value for key, value in offer.attributes.items() if key.lower().startswith("gpus_")}
     ad["AvailableGPUs"] = [ClassAd(gpu) for _ in range(min(size.gpus, 64))]
     ad["OverlayEndsAt"] = ExprTree(f"time() + {offer.shape.usable_s}")
-    ad["Requirements"] = ExprTree(f"{in_groups(offer.groups)} && {OWNER_ALLOWS_SITE} && {HAS_RUNTIME} && {HAS_REPOSITORY}")
+    ad["Requirements"] = ExprTree(
+        " && ".join([in_groups(offer.groups), OWNER_ALLOWS_SITE, HAS_RUNTIME, HAS_REPOSITORY])
+    )
     return ad
 
 

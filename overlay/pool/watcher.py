@@ -69,7 +69,9 @@ class Watcher:
             if self._asked_by_jobs <= asked:
                 break
         self.homes.follow(self.queues.values(), interest.federation, token_file, once=once)
-        self.members = {job.id: (job, q, ids) for q in self.queues.values() for job, ids in self.classes(q, slots.kinds)}
+        self.members = {
+            job.id: (job, q, ids) for q in self.queues.values() for job, ids in self.classes(q, slots.kinds)
+        }
         self.drones = len(slots.drones)
         silent = {name: queue.error for name, queue in self.queues.items() if queue.error}
         stale = None

@@ -113,7 +113,8 @@ class Ec2(MachineSite):
                 raise
         kind = design.options["instance-type"]
         for found in (await self._call("describe_instance_types", InstanceTypes=[kind]))["InstanceTypes"]:
-            check_size(design, kind, found["VCpuInfo"]["DefaultVCpus"], found["MemoryInfo"]["SizeInMiB"])
+            gpus = sum(model.get("Count", 0) for model in found.get("GpuInfo", {}).get("Gpus", ()))
+            check_size(design, kind, found["VCpuInfo"]["DefaultVCpus"], found["MemoryInfo"]["SizeInMiB"], gpus)
 
     async def close(self) -> None:
         self._keys = None

@@ -141,8 +141,10 @@ def words(option: str) -> list[str]:
     return [word.strip() for word in option.split(",") if word.strip()]
 
 
-def check_size(design: Design, kind: str, cores: int, memory_mb: int) -> None:
+def check_size(design: Design, kind: str, cores: int, memory_mb: int, gpus: int | None = None) -> None:
     size = design.shape.size
+    if gpus is not None and size.gpus > gpus:
+        raise Refused(f"{kind} has {gpus} of the shape's {size.gpus} GPUs. Lower gpus, or choose another machine")
     if size.cores > cores or size.memory_mb > memory_mb:
         cause = f"{kind} has {cores} cores and {memory_mb} MiB, and the shape {size.cores} and {size.memory_mb}"
         raise Refused(f"{cause}. Shrink the shape, or choose a larger machine")

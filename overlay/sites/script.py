@@ -21,9 +21,16 @@ from overlay.sites.software import software_attributes, software_folders, softwa
 
 
 def drone_script(
-    name: str, design: Design, *, idle_exit_s: int, default_runtime_s: int, brake_s: int = 0, sick: Sequence[str] = ()
+    name: str,
+    design: Design,
+    *,
+    idle_exit_s: int,
+    default_runtime_s: int,
+    brake_s: int = 0,
+    sick: Sequence[str] = (),
+    doubted: Sequence[str] = (),
 ) -> str:
-    """Its brake pauses for `brake_s`, if it is to have one. It leaves a node that is among `sick` at once."""
+    """Its brake pauses for `brake_s`, if it is to have one. It leaves a `sick` node, and tries a `doubted` one."""
     token, token_ends_at = _token(name, design)
     tarball, relay = design.condor_tarball, urlsplit(design.relay.url if design.relay else "")
     words = {
@@ -44,6 +51,7 @@ def drone_script(
         "relay_port": relay.port or "",
         "own_command": design.command or "",
         "sick_nodes": " ".join(sick),
+        "doubted_nodes": " ".join(doubted),
         **software_words(design),
     }
     folders = {"condor_dir": design.condor_dir or "", "scratch_dir": design.scratch_dir or ""}

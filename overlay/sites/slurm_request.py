@@ -8,7 +8,7 @@ from overlay.config.reader import Keys, suggest
 from overlay.config.schema import SiteConfig
 from overlay.model.wording import span
 from overlay.sites.backend import Full, Refused, SiteError, Unsure
-from overlay.sites.slurm_terms import QUOTA, seconds, time_options
+from overlay.sites.slurm_terms import QUOTA, gpu_options, seconds, time_options
 
 TEXTS = ("account", "comment", "constraint", "licenses", "partition", "qos", "reservation", "wckey")
 # By sbatch's names, so that a site can change its back end and keep them: what each looks like, and an example.
@@ -44,8 +44,8 @@ def request(design: Design) -> dict[str, str | int | bool]:
     """By sbatch's names, with times in minutes and memory in MiB."""
     shape = design.shape
     options = {"mem": str(shape.size.memory_mb)} if design.options.get("mem-per-cpu", "false") == "false" else {}
-    options |= {"gres": f"gpu:{shape.size.gpus}"} if shape.size.gpus else {}
-    options = {key: text for key, text in (options | design.options | time_options(design)).items() if text != "false"}
+    options |= design.options | gpu_options(design) | time_options(design)
+    options = {key: text for key, text in options.items() if text != "false"}
     return {
         **options,
         **{key: int(options[key]) for key in ("time", "time-min", "nice") if key in options},

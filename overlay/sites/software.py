@@ -3,6 +3,7 @@
 from overlay.config.design import Design
 from overlay.config.software import LACKS, REPOSITORIES, Software
 from overlay.model.resources import ANY_DISK_MB
+from overlay.model.wording import counted
 
 
 def software_words(design: Design) -> dict[str, object]:
@@ -32,3 +33,14 @@ def software_attributes(design: Design) -> dict[str, str]:
     checks = design.software.checks if design.software else {}
     found = {name: f"$(OVERLAY_HAS_{key}:false)" if design.detected[name] else "false" for name, key in checks.items()}
     return found | ({REPOSITORIES: '"$(OVERLAY_CVMFS)"'} if checks else {}) | {LACKS: '"$(OVERLAY_LACKS)"'}
+
+
+def promised(design: Design) -> list[str]:
+    """What a drone that lacks nothing has found."""
+    software, size = design.software or Software(), design.shape.size
+    return [
+        *(["Apptainer"] if software.apptainer else []),
+        *(f"/cvmfs/{repository}" for repository in software.cvmfs),
+        *([counted(size.gpus, "GPU")] if size.gpus else []),
+        *([f"{size.disk_mb} MiB of scratch space"] if size.disk_mb != ANY_DISK_MB else []),
+    ]

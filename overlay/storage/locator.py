@@ -81,7 +81,9 @@ class Redirector:
             self.trouble = None
             return
         federation = self._federation
-        question = Question(redirector=self.url, sites=federation.sites, timeout_s=federation.timeout_s, folders=folders)
+        question = Question(
+            redirector=self.url, sites=federation.sites, timeout_s=federation.timeout_s, folders=folders
+        )
         # It proves itself with the configured token or not at all.
         env = {key: value for key, value in os.environ.items() if key not in ("NOTIFY_SOCKET", "BEARER_TOKEN")}
         env |= {"XRD_CONNECTIONRETRY": "1", "XRD_CONNECTIONWINDOW": str(federation.timeout_s)}

@@ -5,16 +5,18 @@ It reads one question, and writes a line for each answer as it comes.
 
 import os
 import signal
+import socket
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
 from overlay.storage.patterns import NOT_FOUND
-from overlay.storage.urls import is_among
+from overlay.storage.urls import address, is_among
 
 AT_ONCE = 16
 # A folder is taken to lie where this many of its files all do.
@@ -44,14 +46,14 @@ class _Asker:
 
         self._question, self._lock = question, threading.Lock()
         self._redirector = client.FileSystem(question.redirector)
+        self._sites = {site: [*its, *_by_number(its)] for site, its in sorted(question.sites.items())}
         self._servers: set[str] = set()  # that gave no size in time
 
     def ask(self, path: str) -> Answer:
         from XRootD.client.flags import OpenFlags
 
-        sites, timeout_s = self._question.sites, self._question.timeout_s
         # With the preference for names, which the bindings have no word for.
-        status, found = self._redirector.locate(path, OpenFlags.NONE | 0x100, timeout=timeout_s)
+        status, found = self._redirector.locate(path, OpenFlags.NONE | 0x100, timeout=self._question.timeout_s)
         if not status.ok and status.code != SERVER_SAID:
             answer = Answer(trouble=status.message.strip())
         elif not status.ok:
@@ -59,7 +61,7 @@ class _Asker:
         else:
             # What is pending is on tape, or on its way.
             servers = {place.address for place in found if place.type in (0, 2)}
-            held = tuple(site for site, its in sorted(sites.items()) if any(is_among(s, its) for s in servers))
+            held = tuple(site for site, its in self._sites.items() if any(is_among(s, its) for s in servers))
             answer = Answer(path, held, None if servers & self._servers else self._size(path, servers))
         with self._lock:
             os.write(1, msgspec.json.encode(answer) + b"\n")
@@ -72,6 +74,14 @@ class _Asker:
         if not status.ok and status.code != SERVER_SAID:
             self._servers.update(servers)
         return int(facts.size) if status.ok else None
+
+
+def _by_number(servers: Iterable[str]) -> Iterator[str]:
+    """A redirector may give addresses even when it is asked for names."""
+    for host, colon, port in (address(server).partition(":") for server in servers if not {"*", "["} & set(server)):
+        with suppress(OSError, UnicodeError):
+            for family, *_, (number, *_) in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM):
+                yield f"[{number}]{colon}{port}" if family == socket.AF_INET6 else f"{number}{colon}{port}"
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ def become_researcher(lab, monkeypatch, request):
         request.addfinalizer(lambda: os.umask(before))
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
     monkeypatch.setenv("CONDOR_CONFIG", lab.env["CONDOR_CONFIG"])
+    monkeypatch.setenv("LOGNAME", lab.user)
     monkeypatch.delenv("OVERLAY_CONFIG", raising=False)
     monkeypatch.chdir(lab.work_dir)
 

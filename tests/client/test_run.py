@@ -5,6 +5,7 @@ import pytest
 from overlay import client
 from overlay.client import run as runs
 from overlay.lab.waiting import wait_for
+from tests.client.test_estimate import ask
 
 NAMES = [
     *("a/same.txt", "b/same.txt", "two  words ", 'it\'s "quoted"', "one,two", "$(Process) $ENV(HOME) $(comma)"),
@@ -42,6 +43,8 @@ def test_names_stay_text_and_results_failures_and_cost_come_back(overlay, resear
     assert {result.site for result in results} == {"hpc"}
     assert f"{len(NAMES)}/{len(NAMES)}" in capsys.readouterr().err
     assert named.cluster + 1 == mixed.cluster
+    again = "estimate", str(named.folder / "jobs.sub"), "--json"
+    wait_for(lambda: {kind["basis"] for kind in ask(*again)["kinds"]} == {"predicted"}, "its history to count")
 
     ok, fails, killed, forgets, vanishes = mixed.wait(300, progress=False)
     assert (ok.ok, [Path(output).name for output in ok.outputs]) == (True, ["ok.out"])

@@ -32,7 +32,8 @@ def in_own_network(*argv):
     find_programs(lambda _: None)
     ip = debian.unpacked(lambda _: None) / "usr/bin/ip"
     as_user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
-    inside = f'"$0" link set lo up && {INSIDE}=1 exec "$@"'
+    # Where 127.0.0.1 is the only address, getaddrinfo tells Slurm that there is no IPv4.
+    inside = f'"$0" link set lo up && "$0" address add 127.0.0.2/8 dev lo && {INSIDE}=1 exec "$@"'
     return ["unshare", "--net", *as_user, "sh", "-c", inside, ip, *argv]
 
 
@@ -90,6 +91,7 @@ class Federation:
     def put(self, server, path, content):
         file = self.dir / server / "store" / path
         file.parent.mkdir(parents=True, exist_ok=True)
+        file.parent.chmod(0o777)  # the server may have another account
         file.write_bytes(content)
         return self.url(path)
 
