@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from overlay.policy.decide import DEFERRING, POLICIES, WITHOUT_DELAYS
+from overlay.policy.decide import DEFERRING, WITHOUT_DELAYS
+from overlay.policy.registry import POLICIES
 
 # A scorer prints four decimals.
 ROUNDING = 0.00005

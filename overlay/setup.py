@@ -14,10 +14,13 @@ from overlay.config.schema import Config, PolicyConfig, Signal, SiteConfig
 from overlay.config.signals import signals_of
 from overlay.config.state import Postgres, postgres_of
 from overlay.config.token import read_key, read_tokens
+from overlay.files.text import read_text
+from overlay.model.errors import BadInput
+from overlay.model.gang import GangSettings
 from overlay.model.runtime import default_runtime
 from overlay.model.site import Budget, Limits, Shape, Site, shape_key
 from overlay.model.snapshot import PolicySettings
-from overlay.policy.decide import POLICIES, open_policy
+from overlay.policy.registry import POLICIES, is_policy, open_policy, policy_names
 from overlay.sites.backend import NotInstalled, Place
 from overlay.sites.registry import backends, open_backend
 
@@ -29,6 +32,7 @@ class Setup(Struct, frozen=True):
     source: Source
     state_file: Path
     designs: dict[str, Design]
+    weights: tuple[float, ...] = ()
 
     @property
     def state(self) -> Path | Postgres:
@@ -74,7 +78,10 @@ class Setup(Struct, frozen=True):
             routing=given.routing,
             backfill=given.backfill,
             locality=given.locality,
+            gangs=GangSettings(deadline_s=given.gangs.deadline_s, backfill_s=given.gangs.backfill_s),
             cycle_s=self.config.cycle_s,
+            time_limit_s=given.time_limit_s,
+            weights=self.weights,
         )
 
     def site(self, name: str, shapes: tuple[Shape, ...], budget: Budget | None, closed: str | None) -> Site:
@@ -99,7 +106,7 @@ def load_setup(path: Path, *, credentials: bool = True) -> Setup:
     """Without `credentials`, the tokens, keys and back ends are not looked at: reading the state needs none."""
     source = Source(path)
     config = load(source, must_exist=credentials)
-    setup = Setup(config, source, state_file(config, source), designs(config))
+    setup = Setup(config, source, state_file(config, source), designs(config), _weights(config.policy, source))
     for keys, message in _policy_problems(config.policy):
         source.complain(("policy", *keys), message)
     for keys, message in (
@@ -113,13 +120,31 @@ def load_setup(path: Path, *, credentials: bool = True) -> Setup:
 
 
 def _policy_problems(policy: PolicyConfig) -> Iterator[tuple[Keys, str]]:
-    if policy.name not in POLICIES:
-        yield ("name",), f'unknown policy "{policy.name}". {suggest(policy.name, POLICIES)}'
-    elif policy.options:
-        known = open_policy(policy.name).options
+    if not policy.time_limit_s:
+        yield ("time_limit",), "no plan can be made in no time. Give it some seconds"
+    if not is_policy(policy.name):
+        yield ("name",), f'unknown policy "{policy.name}". {suggest(policy.name, policy_names())}'
+    elif policy.options or policy.name not in POLICIES:
+        try:
+            known = dict(getattr(open_policy(policy.name), "options", {}))
+        except (Exception, SystemExit) as error:  # it may be anyone's code
+            yield ("name",), f"policy {policy.name} cannot be loaded: {error!r}. Reinstall its package"
+            return
         for option in policy.options.keys() - known.keys():
             cure = suggest(option, known) if known else "It has none: remove it"
             yield ("options", option), f"policy {policy.name} has no such option. {cure}"
+
+
+def _weights(policy: PolicyConfig, source: Source) -> tuple[float, ...]:
+    if policy.weights is None:
+        return ()
+    from overlay.policy.learned.network import parse_weights
+
+    try:
+        return parse_weights(read_text(policy.weights).content)
+    except (BadInput, ValueError) as error:
+        source.complain(("policy", "weights"), str(error))
+        return ()
 
 
 def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:

@@ -27,7 +27,7 @@ def _once(_: click.Context, __: click.Parameter, values: Sequence[T]) -> tuple[T
     return tuple(dict.fromkeys(values))
 
 
-def _names_option(flag: str, name: str, default: str = "all") -> Callable[[Callable[..., None]], Callable[..., None]]:
+def names_option(flag: str, name: str, default: str = "all") -> Callable[[Callable[..., None]], Callable[..., None]]:
     text = f"May be repeated. Default: {default}."
     return click.option(flag, name, multiple=True, callback=_once, metavar="NAME", help=text)
 
@@ -50,8 +50,8 @@ out_option = click.option(
 
 
 @click.group(invoke_without_command=True)
-@_names_option("--federation", "federations", "one-site, alike, unlike, tiers and gpu-mix")
-@_names_option("--pattern", "patterns", "constant, burst, step, sine and random-walk")
+@names_option("--federation", "federations", "one-site, alike, unlike, tiers and gpu-mix")
+@names_option("--pattern", "patterns", "constant, burst, step, sine and random-walk")
 @click.option(
     "--load",
     "loads",
@@ -61,7 +61,7 @@ out_option = click.option(
     metavar="SHARE",
     help="Of the federation's cores. May be repeated. Default: 0.3 and 0.8.",
 )
-@_names_option("--policy", "policies")
+@names_option("--policy", "policies")
 @click.option("--seeds", type=click.IntRange(1, 1000), default=4, show_default=True, metavar="N", help="For each cell.")
 @click.option("--hours", type=Between(0.1, 744), default=24, show_default=True, metavar="N", help="Of submissions.")
 @slo_option
@@ -115,22 +115,24 @@ def bench(
     tasks = matrix.tasks()
     if out:
         make_folder(out)
-    results = _run("Runs", tasks, processes)
+    results = run_tasks("Runs", tasks, processes)
     found = conclude(matrix, results)
     if as_json:
         print_json(found)
     else:
-        bench_printing.print_standings(found.overall, found.groups, found.notes)
+        bench_printing.print_standings(found.overall, found.groups, found.notes, found.cells)
     bench_printing.print_warnings(found.overall)
     if out:
-        with _writing(out):
+        with writing(out):
             write_runs(out / "runs.csv", matrix, results)
-            bench_printing.report(out, "The benchmark matrix", found.overall, found.groups, found.notes)
+            bench_printing.report(
+                out, "The benchmark matrix", found.overall, found.groups, found.notes, cells=found.cells
+            )
 
 
 @bench.command()
-@_names_option("--federation", "federations")
-@_names_option("--policy", "policies", "all rivals")
+@names_option("--federation", "federations")
+@names_option("--policy", "policies", "all rivals")
 @click.option("-c", "--config", "path", type=FILE, metavar="FILE", help='With --trace: tune the scenario "logs".')
 @click.option("--trace", "traces", type=FILE, multiple=True, callback=_once, metavar="FILE", help="May be repeated.")
 @format_option
@@ -178,13 +180,13 @@ def tune(
             for federation in federations or FEDERATIONS:
                 tasks |= tuning.federation_tasks(federation, policy)
     make_folder(out.parent)
-    with _writing(out):
+    with writing(out):
         tuning.write_searches(out, {})  # a bad file is better found before the search than after it
     found: tuning.Searches = {}
-    for (scenario, policy), trials in zip(tasks, _run("Searches", list(tasks.values()), processes), strict=True):
+    for (scenario, policy), trials in zip(tasks, run_tasks("Searches", list(tasks.values()), processes), strict=True):
         found.setdefault(scenario, {})[policy] = trials
     print_searches(found)
-    with _writing(out):
+    with writing(out):
         tuning.write_searches(out, found)
     click.echo(f"Wrote {out}.", err=True)
 
@@ -203,7 +205,7 @@ def tune(
 )
 @click.option("--trace", type=FILE, required=True, metavar="FILE", help="A job log.")
 @format_option
-@_names_option("--policy", "policies", "all for one configuration, and each one's own for several")
+@names_option("--policy", "policies", "all for one configuration, and each one's own for several")
 @max_delay_option
 @carbon_price_option
 @slo_option
@@ -247,7 +249,7 @@ def compare(
     tasks = contest.tasks()
     if out:
         make_folder(out)
-    outcomes = _run("Runs", tasks, processes)
+    outcomes = run_tasks("Runs", tasks, processes)
     found = contest.conclude(outcomes)
     if as_json:
         print_json(found)
@@ -256,12 +258,12 @@ def compare(
         bench_printing.print_standings(found.overall, {}, [*found.notes, *left_out])
     bench_printing.print_warnings(found.overall)
     if out:
-        with _writing(out):
+        with writing(out):
             summaries = [summary for _, summary in outcomes]
             bench_printing.report(out, f"A comparison on {trace.name}", found.overall, {}, found.notes, summaries)
 
 
-def _run(what: str, tasks: Sequence[Callable[[], T]], processes: int | None) -> list[T]:
+def run_tasks(what: str, tasks: Sequence[Callable[[], T]], processes: int | None) -> list[T]:
     from overlay.cli.progress import progress_bar
     from overlay.twin.bench.workers import run_all
 
@@ -270,7 +272,7 @@ def _run(what: str, tasks: Sequence[Callable[[], T]], processes: int | None) -> 
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[None]:
+def writing(out: Path) -> Iterator[None]:
     from overlay.model.errors import Failure
 
     try:

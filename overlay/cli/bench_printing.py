@@ -7,6 +7,7 @@ import click
 
 from overlay.cli.tables import print_table
 from overlay.model.wording import counted, one_line
+from overlay.twin.bench.cells import Cell
 from overlay.twin.bench.significance import Estimate, Ranking
 from overlay.twin.bench.standings import Standings
 from overlay.twin.bench.tune import LADDERS, Searches, best_of
@@ -14,8 +15,10 @@ from overlay.twin.report.page import Table, write_report
 from overlay.twin.report.summary import Summary
 
 
-def print_standings(overall: Standings, groups: Mapping[str, Standings], notes: Sequence[str]) -> None:
-    for table in _tables(overall, groups):
+def print_standings(
+    overall: Standings, groups: Mapping[str, Standings], notes: Sequence[str], cells: Sequence[Cell] = ()
+) -> None:
+    for table in _tables(overall, groups) + _cell_tables(cells):
         click.echo(f"{table.title}\n")
         print_table([heading.upper() for heading in table.headings], table.rows)
         click.echo(f"\n{table.caption}\n")
@@ -35,9 +38,12 @@ def report(
     groups: Mapping[str, Standings],
     notes: Sequence[str],
     summaries: Sequence[Summary] = (),
+    cells: Sequence[Cell] = (),
 ) -> None:
     path = folder / "report.html"
-    write_report(path, title, summaries, notes=[*overall.warnings, *notes], tables=_tables(overall, groups))
+    write_report(
+        path, title, summaries, notes=[*overall.warnings, *notes], tables=_tables(overall, groups) + _cell_tables(cells)
+    )
     click.echo(f"Wrote {path}.", err=True)
 
 
@@ -102,6 +108,18 @@ def _tables(overall: Standings, groups: Mapping[str, Standings]) -> list[Table]:
         caption = "The samples that the cheaper won and lost, and Wilcoxon's signed-rank test with Holm's correction."
         tables.append(Table("Pairs", headings, pairs, caption))
     return tables
+
+
+def _cell_tables(cells: Sequence[Cell]) -> list[Table]:
+    behind = sorted((cell for cell in cells if cell.behind.mean > 0), key=lambda cell: -cell.behind.mean)
+    rows = [(cell.name, cell.first, _interval(cell.behind, 100, 1), "yes" if cell.is_lost else "no") for cell in behind]
+    lost = sum(cell.is_lost for cell in cells)
+    caption = (
+        f"Of {counted(len(cells), 'cell')}, the default is first in {len(cells) - len(behind)}, tied for first in"
+        f" {len(behind) - lost} and beaten in {lost}, by a paired t-test over the seeds."
+    )
+    headings = ("Cell", "First", "The default bills % more", "Significant")
+    return [Table("Cells in which the default is not first", headings, rows, caption)] if cells else []
 
 
 def _duel(ranking: Ranking, one: str, other: str) -> tuple[str, str]:

@@ -15,13 +15,16 @@ from overlay.cli.completion import completion, drones, names, nodes
 from overlay.cli.forecast import forecast
 from overlay.cli.importing import importing
 from overlay.cli.init import init
+from overlay.cli.learn import learn
 from overlay.cli.model import model
 from overlay.cli.nodes import clear, print_node
 from overlay.cli.options import DURATION, config_option, json_option
 from overlay.cli.probe import probe
 from overlay.cli.researcher import admins_setup, estimate, instance_option
 from overlay.cli.simulate import simulate
+from overlay.cli.solvers import solvers
 from overlay.cli.submit import submit
+from overlay.cli.tune import tune
 from overlay.model.errors import BadInput, Failure
 
 
@@ -42,6 +45,9 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"asyncssh\.")
 
 
+bench.add_command(solvers)
+bench.add_command(learn)
+main.add_command(tune)
 for command in (init, probe, estimate, simulate, bench, compare, model, forecast, importing, report, migrate, submit):
     main.add_command(command)
 for command in (pause, resume, drain, clear, completion, token):

@@ -13,8 +13,9 @@ from overlay.cli.tables import print_json, print_table
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import signal_remarks, tokenless_shapes
-from overlay.model.drone import Drone
 from overlay.model.data import Inputs
+from overlay.model.drone import Drone
+from overlay.model.gang import Gang
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan, Route
 from overlay.model.snapshot import Snapshot
@@ -113,11 +114,16 @@ def _drone_row(drone: Drone) -> tuple[str, ...]:
 
 
 def print_plan(plan: Plan, snapshot: Snapshot) -> None:
-    waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
+    waiting = counted(
+        sum(job.count for job in snapshot.jobs) + sum(g.runs_on is None for g in snapshot.gangs), "waiting job"
+    )
     click.echo(
         f"Policy {snapshot.policy.name} at {moment(snapshot.now)}: {waiting}, {counted(len(snapshot.drones), 'drone')}."
     )
+    if plan.failure:
+        click.echo(f"warning: {plan.failure}", err=True)
     jobs = {job.id: _jobs(job) for job in snapshot.jobs}
+    jobs |= {gang.id: f"{gang.id} ({_machines(gang)})" for gang in snapshot.gangs}
     launches = Counter((f"{launch.site}/{launch.shape}", launch.reason) for launch in plan.launches)
     rows = [
         *(("launch", f"{count} x {shape}", reason) for (shape, reason), count in launches.items()),
@@ -137,7 +143,11 @@ def _jobs(job: JobClass) -> str:
     return f"{counted(job.count, 'job')} of {job.owner or 'nobody'} ({_needs(job)})"
 
 
-def _needs(job: JobClass) -> str:
+def _machines(gang: Gang) -> str:
+    return f"{counted(gang.count, 'machine')}, each with {_needs(gang)}"
+
+
+def _needs(job: JobClass | Gang) -> str:
     gpus = f", {counted(job.need.gpus, 'GPU')}" if job.need.gpus else ""
     return f"{counted(job.need.cores, 'core')}, {job.need.memory_mb} MiB{gpus}, {span(job.runtime_s)} {job.basis}"
 
@@ -145,7 +155,7 @@ def _needs(job: JobClass) -> str:
 def print_jobs(explanations: Sequence[JobExplanation]) -> None:
     for number, explained in enumerate(explanations):
         job = explained.job
-        needs = f" ({_needs(job.job_class)})" if job.job_class else ""
+        needs = f" ({_needs(job.job_class)})" if job.job_class else f" ({_machines(job.gang)})" if job.gang else ""
         click.echo(("\n" if number else "") + f"Job {job.id} at {job.schedd} is {job.status}{needs}.")
         if explained.summary:
             click.echo(f"{explained.summary[0].upper()}{explained.summary[1:].rstrip('.')}.")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from overlay.client.sources import Source
 from overlay.daemon.deferred import allowance, put_off
 from overlay.daemon.energy import modelled
+from overlay.daemon.gangs import gang_obstacles
 from overlay.daemon.queries import JobExplanation
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import one_line
@@ -43,6 +44,8 @@ def explain_jobs(source: Source, schedd: str | None, cluster: int, proc: int | N
                 shapes[key] += [f"{site.name} {shape.paused}"] if shape.paused else []
             if board.policy.name == "overlay":
                 priced = bills(Snapshot(now=now, policy=board.policy, sites=board.sites, jobs=(job,)), job.id)
+        if report.gang:
+            shapes = gang_obstacles(report, report.gang, board.sites, board.policy, now)
         ended = history.runs_in(ad, name, board.interest.instance, now) if _has_stopped(ad, report) else ()
         runs = [modelled(run, place[1] if (place := board.shapes.get(run.shape)) else None) for run in ended]
         explained.append(
@@ -65,7 +68,7 @@ def _has_stopped(ad: ClassAd, report: JobReport) -> bool:
 
 
 def _summary(board: Board, report: JobReport, ad: ClassAd, now: float) -> str:
-    if report.job_class is None:
+    if report.job_class is None and report.gang is None:
         return report.note
     if all(report.obstacles.values()):
         return "it fits no shape, so it starts no drone"

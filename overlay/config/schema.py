@@ -64,17 +64,25 @@ class Prices(Section, frozen=True, kw_only=True):
     energy: Number = 0.0
 
 
+class GangsConfig(Section, frozen=True, kw_only=True):
+    deadline_s: Duration = field(default=3600, name="deadline")
+    backfill_s: Annotated[int, units.delay] = field(default=900, name="backfill")
+
+
 class PolicyConfig(Section, frozen=True, kw_only=True):
     name: Word = "overlay"
     theta: Number = 0.5
     ageing_s: Duration = field(default=3600, name="ageing")
     patience_s: Duration = field(default=300, name="patience")
+    time_limit_s: Duration = field(default=10, name="time_limit")
+    weights: Path | None = None
     prediction: Switch = True
     routing: Switch = True
     backfill: Switch = True
     locality: Switch = True
     mix_marginal: Switch = False
     prices: Prices = Prices()
+    gangs: GangsConfig = GangsConfig()
     options: dict[Identifier, Number] = field(default_factory=dict)
 
 

@@ -125,7 +125,7 @@ class _DryRun:
             snapshot = replace(snapshot, memory=self._last.memory, timetable=self._last.timetable)
         self._last = await asyncio.to_thread(decide, snapshot)
         self._tell(self._last, snapshot)
-        troubles = [snapshot.stale, *signals.troubles(setup.config, snapshot.now).values()]
+        troubles = [snapshot.stale, self._last.failure, *signals.troubles(setup.config, snapshot.now).values()]
         if self._record_to and snapshot.jobs:
             troubles.append(await asyncio.to_thread(record, self._record_to, snapshot))
         return set(filter(None, troubles))

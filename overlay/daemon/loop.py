@@ -16,6 +16,7 @@ from overlay.config.drone import DroneConfig
 from overlay.config.reader import ConfigError
 from overlay.config.schema import SiteConfig
 from overlay.daemon import data, systemd
+from overlay.daemon.apart import Apart
 from overlay.daemon.bookkeeper import Bookkeeper
 from overlay.daemon.deferred import deferred
 from overlay.daemon.expiry import expiry_warning
@@ -36,7 +37,8 @@ from overlay.model.plan import Plan
 from overlay.model.site import shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted
-from overlay.policy.decide import decide
+from overlay.policy.decide import decide, may_be_slow
+from overlay.policy.guard import enforce
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import Steer
 from overlay.setup import Setup, load_setup
@@ -85,7 +87,7 @@ class Daemon:
         self._setup = setup
         self._fleet = fleet
         self._record_to = record_to
-        self._planner = planner
+        self._planner, self._apart = planner, Apart()
         self._pool = Pool(setup.config.pool)
         self._observer = Observer(fleet, signals=Signals(Pollers(Cache(setup.state_file))))
         self._learner = Learner(setup, fleet, self._warn)
@@ -123,6 +125,7 @@ class Daemon:
         finally:
             self.live.active = self.live.cycle = None
             self.live.at_ease.set()
+            await self._apart.close()
             await self._observer.signals.close()
             await self._pool.close()
             await self._fleet.flush()
@@ -151,12 +154,13 @@ class Daemon:
         await self._nurse.make_round(self._setup, self._observer.view)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
-        # No await from the snapshot to here, so the limits were checked against the fleet as it is.
+        # No await from the last check of the limits to `_apply`, so that is made against the fleet as it is.
         began_at = time.monotonic()
-        plan = self._planner(snapshot)
+        plan = await self._plan_apart(snapshot) if may_be_slow(snapshot.policy) else self._planner(snapshot)
         planning_s = time.monotonic() - began_at
         self._apply(plan, snapshot.now)
         keep_holds(self._fleet, snapshot.now)
+        self._warn("policy", plan.failure)
         silent = self._observer.view.silent_schedds
         self._warn("pool", snapshot.stale and f"{snapshot.stale}. Nothing is launched until the pool can be seen")
         self._warn("schedds", f"no answer from {', '.join(silent)}" if silent and not snapshot.stale else None)
@@ -187,6 +191,15 @@ class Daemon:
             self._warn("recording", await asyncio.to_thread(record, self._record_to, snapshot))
         waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
         systemd.notify(f"STATUS={waiting}, {counted(len(self._fleet.live()), 'drone')}")
+
+    async def _plan_apart(self, snapshot: Snapshot) -> Plan:
+        self.live.at_ease.set()
+        plan = await self._apart.plan(snapshot)
+        # Meanwhile drones may have been adopted, or given more cores. Those that have ended were paid for till then.
+        drones = {drone.name: drone for drone in snapshot.drones}
+        for drone in self._fleet.live():
+            drones[drone.name] = replace(drones.get(drone.name, drone), held_cores=drone.held_cores)
+        return enforce(replace(snapshot, drones=tuple(drones.values())), plan)
 
     def _apply(self, plan: Plan, now: float) -> None:
         self._fleet.notes.memory = plan.memory
@@ -244,6 +257,7 @@ class Daemon:
             if setup.config.pool != self._pool.config:
                 await self._pool.close()
                 self._pool = Pool(setup.config.pool)
+            await self._apart.close()
             self._warnings.clear()
             forgive(setup.state_file.parent)
             self._configure(setup)
@@ -301,7 +315,8 @@ class Daemon:
         """Falls silent if the event loop hangs, or if planning stops while the loop still turns."""
         while True:
             config = self._setup.config
-            if time.monotonic() - self._cycle_began_at < config.cycle_s + 3 * config.pool.timeout_s + 60:
+            longest_s = 3 * config.pool.timeout_s + 2 * config.policy.time_limit_s
+            if time.monotonic() - self._cycle_began_at < config.cycle_s + longest_s + 60:
                 systemd.notify("WATCHDOG=1")
             await asyncio.sleep(interval_s)
 

@@ -12,6 +12,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from overlay.config.schema import PoolConfig
+from overlay.daemon.gangs import gang_reasons
 from overlay.model.drone import State
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan, Route
@@ -112,7 +113,8 @@ def reasons(snapshot: Snapshot, plan: Plan) -> dict[str, str]:
             return "waiting for room, as a new drone is not worth its price yet"
         return _named(f"{shape.site} {states[shape.key] or 'is about to go down'}" for shape in its)
 
-    return {job.id: reason(job, routes.get(job.id)) for job in snapshot.jobs if not job.stale}
+    told = {job.id: reason(job, routes.get(job.id)) for job in snapshot.jobs if not job.stale}
+    return told | gang_reasons(snapshot, plan)
 
 
 def _named(texts: Iterable[str]) -> str:

@@ -14,6 +14,7 @@ from overlay.config.software import LACKS
 from overlay.daemon.data import federation
 from overlay.daemon.downtimes import by_shape
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.gangs import on_own_startds
 from overlay.daemon.predictions import Forecast
 from overlay.daemon.refusals import Refusals
 from overlay.daemon.signals import Signals
@@ -26,6 +27,7 @@ from overlay.model.site import Shape, Site, shape_key
 from overlay.model.snapshot import Snapshot
 from overlay.model.timetable import Timetable
 from overlay.policy.allowance import is_proven
+from overlay.policy.decide import defers
 from overlay.policy.downtimes import before_downtime
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import DroneSlot, Interest, Offer, PoolView, Screening
@@ -40,7 +42,6 @@ log = logging.getLogger(__name__)
 MOST_SHUNNED = 2000
 # How long a look waits for DAG files: in the daemon, and in a command, which looks only once.
 GRAPHS_WAIT_S, LAST_GRAPHS_WAIT_S = 1, 10
-DEFERRING = frozenset({"overlay", "spade", "quota"})
 
 
 class Observer:
@@ -118,6 +119,7 @@ class Observer:
             memory=self._fleet.notes.memory,
             timetable=self.timetable,
             stages=tuple(self.sorted.stages),
+            gangs=on_own_startds(self.view.gangs, setup.designs),
         )
 
     async def sites(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> tuple[Site, ...]:
@@ -240,6 +242,6 @@ class Observer:
 def _screening(setup: Setup) -> Screening:
     """Screening costs a job a cycle, which is worth it only where some hours can be better than others."""
     signals = [signal for site in setup.config.sites.values() for signal in (site.carbon, site.electricity)]
-    if setup.policy.name not in DEFERRING or not any(isinstance(signal, Signal) for signal in signals):
+    if not defers(setup.policy) or not any(isinstance(signal, Signal) for signal in signals):
         return Screening.NONE
     return Screening.GROUPS if any(setup.config.jobs.max_delays_s.values()) else Screening.OWNERS

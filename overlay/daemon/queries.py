@@ -13,6 +13,7 @@ from overlay.daemon.deferred import Deferred, allowance, put_off
 from overlay.daemon.downtimes import by_shape, present
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet
+from overlay.daemon.gangs import gang_obstacles
 from overlay.daemon.holds import Hold, Holds
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
@@ -193,6 +194,9 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     summary = put_off(report, route if running else None, taken.now) or summary
                 if not running:
                     summary += ". The daemon is not running"
+            if gang := next((gang for gang in taken.gangs if report.gang and gang.id == report.gang.id), None):
+                shapes = gang_obstacles(report, gang, taken.sites, taken.policy, taken.now)
+                summary = plan.waits[gang.id] + ("" if daemon_runs(setup.state) else ". The daemon is not running")
             drone = store.story(report.drone) if report.drone else None
             runs = Runs(store).of_job(report.schedd, report.id)
             if job := next((job for job in taken.jobs if job.id == class_id), None):

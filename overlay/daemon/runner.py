@@ -14,6 +14,7 @@ from overlay.daemon.fleet import Fleet
 from overlay.daemon.nurse import Nurse
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.drone import Drone, Outcome, State, shape_in_name
+from overlay.model.gang import address_in
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
 from overlay.model.resources import Resources
@@ -302,6 +303,7 @@ class SiteRunner:
                 brake_s=brake_pause_s(self.setup.config.cycle_s) if self.setup.config.sick_nodes.enabled else 0,
                 sick=self._nurse.sick_at(self.name) if self._nurse else (),
                 doubted=self._nurse.doubted_at(self.name) if self._nurse else (),
+                gang=address_in(drone.job_class),
             )
             async with asyncio.timeout(deadline_s):
                 remote_id = await self._submit(backend, DroneSpec(name=name, design=design, script=script))

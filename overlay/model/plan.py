@@ -94,3 +94,4 @@ class Plan(Struct, frozen=True, kw_only=True):
     waits: dict[str, str] = field(default_factory=dict)  # by job class: why some of its jobs get no drone
     memory: dict[str, float] = field(default_factory=dict)  # comes back in the next snapshot
     timetable: Timetable | None = None  # likewise, but it need not outlast a restart
+    failure: str | None = None  # why the configured policy did not make this plan

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 
 from overlay.model.drone import Drone
 from overlay.model.errors import BadInput
+from overlay.model.gang import Gang, GangSettings
 from overlay.model.job import JobClass
 from overlay.model.resources import Resources
 from overlay.model.site import Site
@@ -40,7 +41,10 @@ class PolicySettings(Struct, frozen=True, kw_only=True):
     routing: bool = True
     backfill: bool = True
     locality: bool = True
+    gangs: GangSettings = GangSettings()
     cycle_s: float = 30
+    time_limit_s: float | None = None  # for a plan; without one, only work bounds a solver, and its plans repeat
+    weights: tuple[float, ...] = ()  # of `learned`, instead of those that ship
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -56,6 +60,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     memory: dict[str, float] = field(default_factory=dict)  # from the previous plan
     timetable: Timetable | None = None  # likewise
     stages: tuple[Stage, ...] = ()
+    gangs: tuple[Gang, ...] = ()  # waiting or running. No policy is shown them
 
 
 def checked(value: object) -> Snapshot:
@@ -76,7 +81,8 @@ def checked(value: object) -> Snapshot:
         if not all(curve.is_sound() for curve in (site.carbon_ahead, site.electricity_ahead, site.power_w) if curve):
             raise ValueError(f"a curve of {site.name!r} needs rising times, and one value for each")
     keys = [shape.key for site in snapshot.sites for shape in site.shapes]
-    for names in (keys, [job.id for job in snapshot.jobs], [drone.name for drone in snapshot.drones]):
+    ids = [job.id for job in snapshot.jobs] + [gang.id for gang in snapshot.gangs]
+    for names in (keys, ids, [drone.name for drone in snapshot.drones]):
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice")
     return snapshot

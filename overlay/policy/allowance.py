@@ -1,7 +1,7 @@
 """Limits, power caps and budgets: the one place that says whether a site may take another drone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.site import Shape, Site
@@ -87,6 +87,21 @@ class Allowance:
                 f" pass the {released:.6g}{' released so far' if budget.paced else ''}"
             )
         return None
+
+    def spare_for(self, shapes: Sequence[Shape]) -> Iterator[tuple[float, list[float]]]:
+        """For a solver: what is left of each limit, and how much of it a drone of each of these shapes would take."""
+        site, limits, now = self.site, self.site.limits, self._now
+        if limits.cores is not None:
+            yield limits.cores - self.cores, [shape.held_cores for shape in shapes]
+        for most, count in (limits.drones, self.drones), (limits.pending, self.pending):
+            if most is not None:
+                yield most - count, [1] * len(shapes)
+        if site.power_w:
+            yield site.power_w.at(now) - self.watts, [self._watts_of(shape) for shape in shapes]
+        if budget := site.budget:
+            released = budget.released_by(now + max(shape.walltime_s for shape in shapes))
+            costs = [budget.cost(s.held_cores, s.price, s.least_walltime_s or s.walltime_s) for s in shapes]
+            yield released - budget.spent - self.committed, costs
 
     def take(self, shape: Shape) -> None:
         self.cores += shape.held_cores

@@ -1,51 +1,31 @@
 """The one way in which drivers run a policy."""
 
-from collections.abc import Mapping
-from functools import cache
-from pkgutil import resolve_name
-from typing import ClassVar, Protocol
+import traceback
+from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from overlay.model.data import LOCATING
+from overlay.model.gang import PREFIX
 from overlay.model.plan import Plan
 from overlay.model.snapshot import PolicySettings, Snapshot
+from overlay.model.wording import one_line
 from overlay.policy.guard import enforce
+from overlay.policy.registry import DEFAULT, POLICIES, open_policy
 
-
-class Policy(Protocol):
-    """Keeps no state: what it must remember goes into the plan's memory."""
-
-    options: ClassVar[Mapping[str, float]]  # with their defaults
-
-    def plan(self, snapshot: Snapshot) -> Plan: ...
-
-
-# Each is imported when it is first used.
-POLICIES = {
-    "overlay": "overlay.policy.overlay:OverlayPolicy",
-    "threshold": "overlay.policy.threshold:ThresholdPolicy",
-    "cobald": "overlay.policy.rivals.cobald:CobaldPolicy",
-    "glidein": "overlay.policy.rivals.glidein:GlideinPolicy",
-    "static": "overlay.policy.rivals.static:StaticPolicy",
-    "greedy": "overlay.policy.rivals.greedy:GreedyPolicy",
-    "round-robin": "overlay.policy.rivals.round_robin:RoundRobinPolicy",
-    "easy": "overlay.policy.rivals.easy:EasyPolicy",
-    "p2eas": "overlay.policy.rivals.p2eas:P2easPolicy",
-    "spade": "overlay.policy.rivals.spade:SpadePolicy",
-    "quota": "overlay.policy.rivals.quota:QuotaPolicy",
-}
-# The others go by declared times alone, and their drivers are spared the work.
-BY_ESTIMATES = frozenset({"overlay", "p2eas", "spade", "quota"})
+# Our other policies go by declared times alone, and their drivers are spared the work.
+BY_ESTIMATES = frozenset({DEFAULT, "exact", "heft", "p2eas", "spade", "quota"})
 BY_ENDS = BY_ESTIMATES | {"easy"}
-DEFERRING = frozenset({"overlay", "spade", "quota"})
-# Where no job allows a delay, the rest are the default policy under other names.
-WITHOUT_DELAYS = tuple(name for name in POLICIES if name == "overlay" or name not in DEFERRING)
+BY_GRAPHS = frozenset({"heft", "learned"})
+DEFERRING = frozenset({DEFAULT, "exact", "spade", "quota"})
+# Where no job allows a delay, these two are the default policy under other names.
+WITHOUT_DELAYS = tuple(name for name in POLICIES if name not in ("spade", "quota"))
 
 
 def predicts(settings: PolicySettings) -> bool:
     """Whether its snapshots need estimates and learnt speeds."""
-    return settings.prediction and settings.name in BY_ESTIMATES
+    return settings.prediction and (settings.name in BY_ESTIMATES or settings.name not in POLICIES)
 
 
 def defers(settings: PolicySettings) -> bool:
@@ -55,17 +35,66 @@ def defers(settings: PolicySettings) -> bool:
 
 def plans_by_ends(settings: PolicySettings) -> bool:
     """Whether its snapshots need each drone's running jobs."""
-    return settings.name in BY_ENDS
+    return settings.name in BY_ENDS or settings.name not in POLICIES
 
 
-@cache
-def open_policy(name: str) -> Policy:
-    policy: Policy = resolve_name(POLICIES[name])()
-    return policy
+def plans_by_graphs(settings: PolicySettings) -> bool:
+    """Whether its snapshots need the standing of every node of a workflow, also of those that allow no delay."""
+    return settings.name in BY_GRAPHS or settings.name not in POLICIES
+
+
+def may_be_slow(settings: PolicySettings) -> bool:
+    return settings.name == "exact" or settings.name not in POLICIES
 
 
 def decide(snapshot: Snapshot) -> Plan:
     if awaited := {job.id: LOCATING for job in snapshot.jobs if job.inputs and job.inputs.awaited}:
         plan = decide(replace(snapshot, jobs=tuple(job for job in snapshot.jobs if job.id not in awaited)))
         return replace(plan, waits=plan.waits | awaited)
-    return enforce(snapshot, open_policy(snapshot.policy.name).plan(snapshot))
+    if snapshot.gangs or any([drone.job_class.startswith(PREFIX) for drone in snapshot.drones]):
+        from overlay.policy.gangs.around import with_gangs
+
+        return enforce(snapshot, with_gangs(snapshot, _plan))
+    return enforce(snapshot, _plan(snapshot))
+
+
+def decide_instead(snapshot: Snapshot, cause: str) -> Plan:
+    """By the default policy, because the snapshot's own has failed."""
+    return replace(decide(_by_default(snapshot)), failure=_failure(snapshot, cause))
+
+
+def _plan(snapshot: Snapshot) -> Plan:
+    if (name := snapshot.policy.name) in POLICIES:
+        return open_policy(name).plan(snapshot)
+    try:
+        return _checked(open_policy(name).plan(snapshot))
+    except (Exception, SystemExit) as error:  # it is anyone's code
+        cause = str(error) if isinstance(error, _NoPlan) else f"raised {error!r}{_place_of(error)}"
+        return replace(_plan(_by_default(snapshot)), failure=_failure(snapshot, cause))
+
+
+class _NoPlan(Exception):
+    pass
+
+
+def _checked(plan: object) -> Plan:
+    """Nothing checks a Struct's fields when it is made, and its memory must come back from JSON."""
+    if not isinstance(plan, Plan):
+        raise _NoPlan(f"returned {type(plan).__name__}, not a Plan")
+    try:
+        return msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
+    except (TypeError, ValueError, msgspec.MsgspecError) as error:
+        raise _NoPlan(f"returned a faulty plan: {error}") from None
+
+
+def _place_of(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f" in {Path(frame.filename).name}, line {frame.lineno}"
+
+
+def _by_default(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, policy=replace(snapshot.policy, name=DEFAULT, options={}))
+
+
+def _failure(snapshot: Snapshot, cause: str) -> str:
+    return f"policy {snapshot.policy.name} {one_line(cause)}, so the default policy planned instead"

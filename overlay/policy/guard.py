@@ -22,7 +22,7 @@ def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
         waits = {
             job.id: f"nothing is launched while the pool cannot be seen: {snapshot.stale}" for job in snapshot.jobs
         }
-        plan = Plan(waits=waits, memory=plan.memory, timetable=plan.timetable)
+        plan = Plan(waits=waits, memory=plan.memory, timetable=plan.timetable, failure=plan.failure)
     reasons = {step.drone: step.reason for step in (*plan.cancels, *plan.drains)}
     reasons |= in_the_way(snapshot)
     reasons |= _surplus(snapshot, set(reasons))

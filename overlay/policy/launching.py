@@ -5,7 +5,7 @@ import math
 from overlay.model.drone import NOT_STARTED
 from overlay.model.job import JobClass
 from overlay.model.wording import counted
-from overlay.policy.bill import Quote
+from overlay.policy.bill import Quote, Tariff
 from overlay.policy.packing import Load, Room, cores_of, describe
 from overlay.policy.placement import GOING_RATIO, Placement
 from overlay.policy.renewal import renew_for
@@ -25,6 +25,18 @@ def launch_best_first(placement: Placement, *, hesitation: float = 0.0) -> None:
         while placement.waiting[job.id] and launcher.provide_for(turn):
             pass
         placement.leave_waiting(job)
+
+
+def idle_price(tariff: Tariff, busy_cores: int, going_rate: float) -> float:
+    """Per core-second that no job is laid on. Later jobs will take it up, more so in a busy pool, unless it is dear."""
+    shape, held = tariff.shape, tariff.held
+    unused = shape.held_cores / (shape.held_cores + 2 * busy_cores)
+    return unused * held + (1 - unused) * max(0.0, held - GOING_RATIO * going_rate * shape.speed)
+
+
+def launch_price(tariff: Tariff) -> float:
+    """For a drone's boot and exit."""
+    return tariff.held * tariff.shape.held_cores * (tariff.shape.boot_s + 30)
 
 
 class _Launcher:
@@ -83,11 +95,8 @@ class _Launcher:
             if cores:
                 regret, work_s = regret + dearer * cores, work_s + theirs.mean_s * cores
                 longest_s = max(longest_s, theirs.mean_s)
-        # Other jobs will take up what these leave, the more so in a busy pool, unless the shape is dear.
-        held, size = quote.tariff.held, shape.held_cores
-        unused = size / (size + 2 * placement.busy_cores)
-        idle_price = unused * held + (1 - unused) * max(0.0, held - GOING_RATIO * going_rate * shape.speed)
-        waste = (size * longest_s - work_s) * idle_price + held * size * (shape.boot_s + 30)
+        size, unused_price = shape.held_cores, idle_price(quote.tariff, placement.busy_cores, going_rate)
+        waste = (size * longest_s - work_s) * unused_price + launch_price(quote.tariff)
         extra = float(f"{(regret + waste) / (cores_of(room.laid) or 1):.6g}")
         # Between equals a small drone wins, since one straggler holds less of it, unless drones are what is limited.
         return extra, size if quote.tariff.site.limits.drones is None else -size, shape.walltime_s, key, room.laid

@@ -27,6 +27,9 @@ SLOW_AGEING = 20
 RESTART_URGENCY = 10
 # Room at a full site comes sooner than its jobs' mean ends say, since some end early.
 EARLY_ENDS = 0.55
+# A job that waits for a full site also holds up those that come after it. A queue that has lasted for some time is
+# taken to last for this many times as long again.
+LASTING = 1.0
 # A shape is not cut shorter than this share of its walltime so that a guess becomes safe.
 SHORTEST_SHARE = 0.6
 # With this share of its time left a drone is no gap. A job that declares nothing may then take it at its price,
@@ -42,9 +45,13 @@ PATIENT_SHARE = 0.02
 LATE_CHANCE = 0.002
 
 
+OPTIONS = {"haste": 1.0, "caution": 1.0, "spare": 1.0, "idle_minutes": 0.0}
+
+
 class Market(Packing):
     def __init__(self, snapshot: Snapshot, bookings: Mapping[str, Booking] | None = None) -> None:
         self.settings = snapshot.policy
+        self.options = OPTIONS | snapshot.policy.options
         self.bookings = bookings or {}
         # By class: the bookings of those that are not due yet.
         self.patient = {j.id: b for j in snapshot.jobs if (b := self.bookings.get(j.id)) and snapshot.now < b.due_at}
@@ -52,7 +59,7 @@ class Market(Packing):
         self._quoted: dict[str, dict[str, Quote]] = {}
         self.ahead: dict[str, int] = {}  # by shape key: the cores of earlier classes that are left waiting
         self._lowest_rates: dict[int, float] = {}
-        super().__init__(snapshot)
+        super().__init__(snapshot, round(60 * self.options["idle_minutes"]) or None)
 
     @cached_property
     def tariffs(self) -> dict[str, Tariff]:
@@ -97,7 +104,7 @@ class Market(Packing):
         if job.id in self.patient and self.patient[job.id].aim_at is not None:
             return PATIENT_SHARE * self.settings.wait_price / 3600
         urgency = 1 + (self.urgency(job) - 1) / (SLOW_AGEING if self.settings.thrifty else 1)
-        price = self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1)
+        price = self.options["haste"] * self.settings.wait_price * urgency * (RESTART_URGENCY if job.least_s else 1)
         if self.now - job.waiting_since > LONGEST_PATIENCE_S:
             price = max([price, *(2 * shape.price for shape in self.shapes.values())])
         return price / 3600
@@ -139,7 +146,8 @@ class Market(Packing):
             for quote in full:
                 if quote.own + quote.stake < best and self.allowances[quote.shape.site].is_only_full(quote.shape):
                     quote.wait_s = EARLY_ENDS * self._room_in_s(job, quote)
-                    quote.new = quote.own + quote.stake + wait_price * quote.wait_s
+                    lasted_s = self.now - self.snapshot.memory.get(_queue_began(quote.shape.site), self.now)
+                    quote.new = quote.own + quote.stake + wait_price * (quote.wait_s + LASTING * lasted_s)
                     quote.new += self.lateness(job, quote.wait_s / EARLY_ENDS + quote.shape.start_s)
                     offered.append(quote)
         return offered
@@ -149,6 +157,15 @@ class Market(Packing):
         if cores := self.waiting[job.id] * job.need.cores:
             for shape in self.shapes_for(job):
                 self.ahead[shape.key] = self.ahead.get(shape.key, 0) + cores
+
+    def queues(self) -> dict[str, float]:
+        """To remember: since when jobs have been waiting for each full site."""
+        if not self.settings.thrifty:
+            return {}
+        left = (job for job in self.jobs if self.waiting[job.id] and job.id not in self.patient)
+        shapes = {shape.key: shape for job in left for shape in self.shapes_for(job)}
+        keys = {_queue_began(s.site) for s in shapes.values() if self.allowances[s.site].is_only_full(s)}
+        return {key: self.snapshot.memory.get(key, self.now) for key in sorted(keys)}
 
     def left_wanted_s(self, job: JobClass, quote: Quote) -> float:
         """The time that a drone must have left to be worth waiting for."""
@@ -202,6 +219,7 @@ class Market(Packing):
             if needs_s > (fresh_s := FRESH_SHARE * shape.usable_s) >= plain_s and job.basis == "assumed":
                 needs_s = fresh_s if job.may_guess and estimate.expected_s < fresh_s * shape.speed else needs_s
             quote = quotes[tariff.key] = Quote(job, estimate, tariff, needs_s, settings.wait_price)
+            quote.loss *= self.options["caution"]
             if estimate is job.estimate and bound_s is not None and job.may_guess:
                 quote.safe_s = min(quote.safe_s, hardly_s / shape.speed)
             quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
@@ -218,3 +236,7 @@ class Market(Packing):
                 quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * shape.usable_s) else 0
             quote.stake = quote.risk(quote.fresh_s)
         return quotes
+
+
+def _queue_began(site: str) -> str:
+    return f"{site} queue began"

@@ -1,6 +1,6 @@
 """The default policy: every job goes where its bill is lowest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from overlay.policy.deferral import hold_back, in_play
 from overlay.policy.draining import drain_dear_drones, drain_sparse_drones
 from overlay.policy.gaps import remembered
 from overlay.policy.launching import launch_best_first
+from overlay.policy.market import OPTIONS
 from overlay.policy.placement import Placement
 from overlay.policy.reservations import reserve_for_wide_jobs
 from overlay.policy.routing import steer
@@ -23,19 +24,22 @@ from overlay.policy.timetable import timetable
 
 
 class OverlayPolicy:
-    options: ClassVar[Mapping[str, float]] = {}
+    options: ClassVar[Mapping[str, float]] = OPTIONS
 
     def plan(self, snapshot: Snapshot) -> Plan:
         return keep_to(snapshot, timetable(snapshot))
 
 
-def keep_to(snapshot: Snapshot, times: Timetable | None) -> Plan:
+def keep_to(
+    snapshot: Snapshot, times: Timetable | None, improve: Callable[[Placement], Placement] | None = None
+) -> Plan:
     """Provide for the jobs that are not put off, and for the stages that are about to come."""
     bookings = times.bookings if times else {}
     jobs = in_play(snapshot, bookings) if bookings else snapshot.jobs
     if expected := expected_jobs(snapshot):
         jobs, bookings = (*jobs, *(job for job, _ in expected)), bookings | {job.id: its for job, its in expected}
     provision(placement := Placement(snapshot if jobs is snapshot.jobs else replace(snapshot, jobs=jobs), bookings))
+    placement = improve(placement) if improve else placement
     reserve_for_wide_jobs(placement)
     plan = finish(placement)
     if expected:
@@ -50,7 +54,7 @@ def provision(placement: Placement) -> None:
 
 def finish(placement: Placement) -> Plan:
     memory = drain_sparse_drones(placement) | drain_dear_drones(placement)
-    memory |= keep_spare_room(placement)
+    memory |= keep_spare_room(placement) | placement.queues()
     routes, orders, steered = steer(placement)
     plan = placement.plan(memory=memory | steered | remembered(placement.gaps))
     return replace(plan, routes=routes, orders=orders)

@@ -71,6 +71,7 @@ class Packing:
         self.present: dict[str, list[Room]] = {}  # by kind of slot, foreign ones too
         self.expected: dict[str, list[Room]] = {}  # `coming`, by shape key
         self.launches: list[Launch] = []
+        self.loads: list[Load] = []  # of each launch
         self.launched_for: dict[str, dict[str, float]] = {}  # by class and shape key: the least time that they offer
         self.launched_spare = 0  # cores
         self.refusals: dict[str, str | None] = {}  # by shape key, since the last launch
@@ -146,6 +147,7 @@ class Packing:
         self.launched_spare += max(0, shape.held_cores - cores_of(load))
         self.allowances[shape.site].take(replace(shape, walltime_s=walltime_s))
         self.refusals.clear()
+        self.loads.append(load)
         job_class = load[0][0].id if load else ""
         self.launches.append(
             Launch(

@@ -49,9 +49,14 @@ class Placement(Market):
         """Else the negotiator gives it the fullest drone that it fits."""
         return self.settings.routing and job.routable and not job.stale
 
-    def lay(self, job: JobClass, room: Room) -> None:
+    @property
+    def rooms(self) -> list[Room]:
+        """All that there are, in an order that depends on the snapshot alone."""
+        return list(self._shelf_of)
+
+    def lay(self, job: JobClass, room: Room, count: int | None = None) -> None:
         before = room.free.cores
-        if not (count := room.take(job, self.waiting[job.id])):
+        if not (count := room.take(job, count or self.waiting[job.id])):
             return
         self.placed[job.id].append((room, count))
         del (shelf := self._shelf_of[room])[before][room]
@@ -110,7 +115,7 @@ class Placement(Market):
             for room in batch:
                 drone, quote, price, rank = room.drone, quotes.get(room.key), -math.inf, -math.inf
                 if drone and quote:
-                    if not (left_s := self._left_s(job, quote, room, drone)):
+                    if not (left_s := self.left_s(job, quote, room, drone)):
                         continue
                     if steered or not drone.kind:
                         price, rank = self._price(job, quote, room, drone, left_s, going_rate * quote.shape.speed)
@@ -152,7 +157,7 @@ class Placement(Market):
         shape = self.shapes.get(room.key) if room.key in job.shapes else None
         return shape is not None and (shape.site in booking.rooms or self._may_launch(job, shape))
 
-    def _left_s(self, job: JobClass, quote: Quote, room: Room, drone: Drone) -> float:
+    def left_s(self, job: JobClass, quote: Quote, room: Room, drone: Drone) -> float:
         """The time that the job would have in this room; 0 if it may not go there."""
         if room.left_s < quote.safe_s:
             later_s = 0 if drone.kind else self.outlook.arrival_s(drone, quote.shape)

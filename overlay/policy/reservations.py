@@ -6,6 +6,7 @@ from overlay.model.plan import Gap
 from overlay.policy.placement import Placement
 
 MOST_RESERVATIONS = 8  # that one plan looks for
+MOST_GATHERED = 0.02  # of the busy cores, while narrower jobs could use them
 
 
 def reserve_for_wide_jobs(placement: Placement, *, always: bool = False) -> None:
@@ -19,11 +20,8 @@ def reserve_for_wide_jobs(placement: Placement, *, always: bool = False) -> None
             continue
         if (short := placement.unserved(job)) <= 0:
             continue
-        if (
-            not always
-            and placement.now - job.waiting_since < placement.settings.patience_s
-            and not _is_stuck(placement, job)
-        ):
+        young = placement.now - job.waiting_since < placement.settings.patience_s
+        if not always and ((young and not _is_stuck(placement, job)) or _is_crowded_out(placement, job)):
             continue
         if sum(gap.for_cores == job.need.cores for gap in placement.gaps.values()) < short:
             made += 1
@@ -31,6 +29,18 @@ def reserve_for_wide_jobs(placement: Placement, *, always: bool = False) -> None
                 placement.gaps[best[0]] = Gap(began_at=placement.now, ends_at=best[1], for_cores=job.need.cores)
         if always:
             return
+
+
+def _is_crowded_out(placement: Placement, job: JobClass) -> bool:
+    """Cores that are gathered while narrower jobs wait are paid for twice: idle, and by those jobs' waiting."""
+    narrower = (other for other in placement.jobs if other.need.cores < job.need.cores)
+    if not placement.settings.thrifty or job.id in placement.bookings:
+        return False
+    if not any(placement.waiting[other.id] for other in narrower):
+        return False
+    gathered = sum(gap.for_cores for gap in placement.gaps.values())
+    young = placement.now - job.waiting_since < placement.settings.ageing_s
+    return young or gathered > MOST_GATHERED * placement.busy_cores
 
 
 def _is_stuck(placement: Placement, job: JobClass) -> bool:

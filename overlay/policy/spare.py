@@ -97,7 +97,8 @@ def _is_worth_keeping(placement: Placement, drone: Drone, spare: int, busy: int)
         return False
     queue_s = tariff.shape.start_s - tariff.shape.boot_s
     early = placement.now - drone.requested_at < KEEP_PLACE * queue_s
-    return spare < (busy if early else KEEP_BELOW * busy * min(1.0, math.sqrt(queue_s / SLOW_S)))
+    share = 1 if early else KEEP_BELOW * min(1.0, math.sqrt(queue_s / SLOW_S))
+    return spare < placement.options["spare"] * share * busy
 
 
 def _launch_ahead(placement: Placement, spare: int, busy: int) -> None:
@@ -121,7 +122,8 @@ def _launch_ahead(placement: Placement, spare: int, busy: int) -> None:
     shape = best.shape
     if shape.untried and any(drone.site == shape.site for drone in placement.snapshot.drones):
         return
-    if spare >= LAUNCH_BELOW * busy * (2 if shape.untried else math.sqrt(shape.start_s / SLOW_S)):
+    share = LAUNCH_BELOW * (2 if shape.untried else math.sqrt(shape.start_s / SLOW_S))
+    if spare >= placement.options["spare"] * share * busy:
         return
     usable = any(shape in placement.shapes_for(job) for job in placement.jobs if not job.stale)
     if usable and not (placement.refusal(shape) or placement.allowances[shape.site].refusal(shape)):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from classad2 import ClassAd
 
+from overlay.model.gang import PARALLEL
 from overlay.model.wording import one_line
 from overlay.pool import ads
 from overlay.pool.messages import Inspect, JobReport
@@ -12,7 +13,7 @@ from overlay.pool.watcher import Watcher
 
 MOST_JOBS = 20
 STATUSES = {1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "sending output", 7: "suspended"}
-UNIVERSE_NAMES = {7: "scheduler", 9: "grid", 11: "parallel", 12: "local"}
+UNIVERSE_NAMES = {7: "scheduler", 9: "grid", 12: "local"}
 PROJECTION = [
     *("ClusterId", "ProcId", "JobStatus", "JobUniverse", "HoldReason", "RemoteHost", "LastRemoteHost"),
     *("OverlayNotBefore", "OverlayWaitReason"),
@@ -33,7 +34,8 @@ def report_on(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
     job_id = ad["ClusterId"], ad["ProcId"]
     host = ads.text(ad, "RemoteHost") or ads.text(ad, "LastRemoteHost")
     note, job_class, obstacles, leeway = "", None, {}, None
-    if ad["JobUniverse"] not in UNIVERSES:
+    gang = None
+    if ad["JobUniverse"] not in (*UNIVERSES, PARALLEL):
         note = f"a job of the {UNIVERSE_NAMES.get(ad['JobUniverse'], 'unknown')} universe does not run on drones"
     elif STATUSES.get(ad["JobStatus"]) == "held":
         note = one_line(f"a held job starts no drone: {ads.text(ad, 'HoldReason')}")
@@ -42,6 +44,8 @@ def report_on(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
         if job_class:
             obstacles = watcher.matcher.obstacles(job := queue.waiting[job_id], job_class)
             leeway = watcher.leeway(queue, job, job.submission.group)
+        elif (seen := watcher.gangs.get((queue.name, job_id[0]))) and seen.gang.runs_on is None:
+            gang, obstacles = seen.gang, seen.obstacles(watcher.matcher)
         elif cause := queue.unreadable.get(job_id):
             note = one_line(f"its attributes cannot be read, so it starts no drone: {cause}")
         else:
@@ -54,6 +58,7 @@ def report_on(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
         drone=ads.drone_in(host, watcher.matcher.interest.instance),
         host=one_line(host) or None,
         job_class=job_class,
+        gang=gang,
         obstacles=obstacles,
         leeway=leeway,
         not_before=at if 0 < (at := ads.number(ad, "OverlayNotBefore") or 0) < 1e10 else None,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Raw, Struct, field
 
 from overlay.model.data import Federation, Read
+from overlay.model.gang import Gang
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
 from overlay.model.plan import Order, Route
@@ -118,6 +119,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     silent_redirectors: dict[str, str] = field(default_factory=dict)
     unreadable: tuple[str, ...] = ()  # idle jobs that cannot be matched, as SCHEDD#ID
     stale: str | None = None
+    gangs: tuple[Gang, ...] = ()
 
 
 class JobReport(Struct, frozen=True, kw_only=True):
@@ -132,6 +134,7 @@ class JobReport(Struct, frozen=True, kw_only=True):
     leeway: Leeway | None = None
     not_before: float | None = None  # while the route that it carries puts it off
     wait_reason: str = ""
+    gang: Gang | None = None  # if it is a parallel job that waits
 
 
 class Right(Struct, frozen=True):

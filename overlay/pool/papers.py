@@ -43,6 +43,7 @@ def judged(listed: Sequence[Paper], interest: Interest, schedd: str) -> tuple[Wa
     queue.refresh(set(), interest.instance, with_inputs=bool(interest.federation))
     watcher.homes.follow([queue], interest.federation, "", once=True)
     watcher.members = {job.id: (job, queue, ids) for job, ids in watcher.classes(queue, {})}
+    watcher.find_gangs()
     return watcher, queue
 
 

@@ -10,6 +10,7 @@ from classad2 import ClassAd
 from msgspec.structs import replace
 
 from overlay.config.start import DECLARED_RUNTIME
+from overlay.model.gang import PARALLEL
 from overlay.model.history import JobRun, Submission
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
 from overlay.pool import ads, leeway, marks
@@ -20,8 +21,10 @@ from overlay.pool.submissions import as_run_by, requests_of, shape_of, submissio
 from overlay.storage.urls import files_in
 
 IDLE, RUNNING = 1, 2
-# Vanilla, java and vm. The others run on the schedd or elsewhere, or need machines that are dedicated to it.
+# Vanilla, java and vm. Parallel jobs are read apart, and the others run on the schedd or elsewhere.
 UNIVERSES = (5, 10, 13)
+LIVE_GANGS = f"JobUniverse == {PARALLEL} && (JobStatus <= 2 || JobStatus >= 6)"
+OF_GANGS = ("MaxHosts", "AllRemoteHosts")
 REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 MATCHED = (
     *(*REQUESTS, "Requirements", "Owner", "AcctGroup", "AccountingGroup", "MaxRuntime", "AllowedExecuteDuration"),
@@ -113,6 +116,7 @@ class Queue:
         self.unreadable: dict[JobId, str] = {}  # idle jobs, with the cause
         self.inputs: dict[JobId, tuple[tuple[str, str], ...]] = {}  # of idle jobs that have `root://` ones
         self.dagmen = DagMen(name)
+        self.parallel: list[ClassAd] = []  # for pool/gangs.py
         # Jobs that outlasted their route and ran again before we saw them wait. They are yet to be told.
         self.restarted: dict[JobId, Outrun] = {}
         self.refused_at: float | None = None  # when it last refused an edit, unless it has taken one since
@@ -154,6 +158,8 @@ class Queue:
             # Second, so that no node is seen without its DAGMan job.
             if self.dagmen or any(ads.source(ad, "DAGManJobId") for ad in found):
                 self.dagmen.refresh(self.schedd)
+            if full or self.parallel:
+                self.parallel = self.schedd.query(LIVE_GANGS, [*projection, *OF_GANGS])
         except htcondor2.HTCondorException as error:
             self.error, self.failures, self._next_scan_at = str(error), self.failures + 1, 0
             self.next_try_at = time.monotonic() + 5 * min(self.failures, 3) * (time.monotonic() - began)

@@ -93,6 +93,9 @@ class Reasons:
                         self._diagnoses[job_class.id] = self._diagnosis(queue, job_id, job_class)
                     reason = self._diagnoses.get(job_class.id, reason)
                 yield job_id, reason, job.tries
+        for (schedd, _), (gang, members) in watcher.gangs.items():
+            if schedd == queue.name and gang.id in reasons:
+                yield from ((job_id, reasons[gang.id], job.tries) for job_id, job in members.items())
         yield from ((job_id, UNREADABLE, -1) for job_id in queue.unreadable)
 
     def _diagnosis(self, queue: Queue, job_id: JobId, job_class: JobClass) -> str:

@@ -88,7 +88,7 @@ class Slots:
         ad["OverlayEndsAt"] = ads.LARGEST
         # So would its orders, which the planner knows, and its name, by which only our routes ask for it.
         if ads.source(ad, "OverlayGapEndsAt"):
-            ad.update(WITHOUT_ORDERS)
+            ad.update(WITHOUT_ORDERS | ({"OverlayGang": 0} if ads.source(ad, "OverlayGang") else {}))
             if drone in self._drained:
                 ad["OverlayDraining"] = False
             if "overlaydrone" not in self._asked:

@@ -11,6 +11,7 @@ from overlay.model.history import Submission
 from overlay.model.job import JobClass
 from overlay.model.resources import NOTHING, Resources
 from overlay.pool import ads, leeway
+from overlay.pool.gangs import Seen, gangs_in
 from overlay.pool.inputs import Homes
 from overlay.pool.matching import Matcher
 from overlay.pool.messages import Interest, Leeway, Members, NodeJobs, PoolView, WorkflowView
@@ -28,6 +29,7 @@ class Watcher:
         self.queues: dict[str, Queue] = {}
         self.matcher = Matcher(Interest(instance="", offers={}, default_runtime_s=0))
         self.members: dict[str, tuple[JobClass, Queue, list[JobId]]] = {}  # by class, as last observed
+        self.gangs: dict[tuple[str, int], Seen] = {}  # by schedd and cluster, likewise
         self.drones = 0  # as last observed
         self.drained: frozenset[str] = frozenset()  # by our last orders
         self.braked: frozenset[str] = frozenset()  # likewise
@@ -73,6 +75,7 @@ class Watcher:
             job.id: (job, q, ids) for q in self.queues.values() for job, ids in self.classes(q, slots.kinds)
         }
         self.drones = len(slots.drones)
+        self.find_gangs()
         silent = {name: queue.error for name, queue in self.queues.items() if queue.error}
         stale = None
         if len(silent) == len(self.queues):
@@ -94,7 +97,12 @@ class Watcher:
             silent_redirectors=self.homes.troubles(),
             unreadable=tuple(self._unreadable()),
             stale=stale,
+            gangs=tuple(seen.gang for seen in self.gangs.values()),
         )
+
+    def find_gangs(self) -> None:
+        found = ((queue.name, seen) for queue in self.queues.values() for seen in gangs_in(queue, self.matcher))
+        self.gangs = {(schedd, min(seen.members)[0]): seen for schedd, seen in found}
 
     def leeway(self, queue: Queue, job: Waiting | Running, group: str) -> Leeway | None:
         lineage = queue.dagmen.lineage(job.link)

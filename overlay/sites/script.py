@@ -14,8 +14,10 @@ from overlay.config.design import Design
 from overlay.config.minting import mint
 from overlay.config.start import TERMS, WITHOUT_ORDERS, start_expression
 from overlay.config.token import read_tokens
+from overlay.model.gang import Address
 from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.backend import Refused
+from overlay.sites.gang import gang_attributes, gang_start
 from overlay.sites.mover import SETTINGS, plugin_settings
 from overlay.sites.software import software_attributes, software_folders, software_words
 
@@ -29,6 +31,7 @@ def drone_script(
     brake_s: int = 0,
     sick: Sequence[str] = (),
     doubted: Sequence[str] = (),
+    gang: Address | None = None,
 ) -> str:
     """Its brake pauses for `brake_s`, if it is to have one. It leaves a `sick` node, and tries a `doubted` one."""
     token, token_ends_at = _token(name, design)
@@ -69,7 +72,7 @@ def drone_script(
         *(f"run_setup {number} {shlex.quote(line)}" for number, line in enumerate(design.setup, 1)),
         "}",
         _printer("print_token", token),
-        _printer("print_config", _condor_config(name, design, default_runtime_s) + _brake(brake_s)),
+        _printer("print_config", _condor_config(name, design, default_runtime_s, gang) + _brake(brake_s)),
         _printer("print_brake", _shipped("brake.sh") if brake_s else ""),
         *([_printer("print_apptainer", _shipped("apptainer.sh"))] if folders["apptainer"] or words["wraps"] else []),
         *_plugin(design),
@@ -147,7 +150,7 @@ def _printer(function: str, text: str) -> str:
     return f"{function}() {{\ncat <<'END OF TEXT'\n{text}\nEND OF TEXT\n}}"
 
 
-def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
+def _condor_config(name: str, design: Design, default_runtime_s: int, gang: Address | None) -> str:
     shape = design.shape
     attributes = {key: _literal(value) for key, value in design.advertised.items()} | {
         **_identity(name, design),
@@ -162,12 +165,14 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     }
     if shape.nodes > 1:
         attributes |= {"OverlayNode": '"$(OVERLAY_NODE)"', "OverlayNodeIsIdle": "$(OVERLAY_NODE_IS_IDLE)"}
+    if gang:
+        attributes |= {k: _literal(v) for k, v in gang_attributes(gang, name.partition(".")[0], shape.site).items()}
     settings = {
         "OVERLAY_DRONE": name,
         "COLLECTOR_HOST": design.collector,
         "NUM_CPUS": shape.size.cores,
         "MEMORY": shape.size.memory_mb,
-        "START": start_expression(design.groups),
+        "START": (gang_start if gang else start_expression)(design.groups),
         "STARTD_ATTRS": ", ".join(attributes),
         # With this prefix, an attribute called Log or Spool does not replace the setting of that name.
         **{f"SLOT_TYPE_1_{key}": value for key, value in attributes.items()},
@@ -182,7 +187,8 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
     lines = [f"{key} = {value}" for key, value in (*settings.items(), *design.condor_config.items())]
     lines += [SETTINGS] if design.mover else []
     containers = [_shipped("apptainer.conf")] if design.software and design.software.apptainer else []
-    return "\n".join([_shipped("startd.conf"), *containers, *lines, _shipped("gap.conf")])
+    last = ("gap.conf", "gang.conf") if gang else ("gap.conf",)
+    return "\n".join([_shipped("startd.conf"), *containers, *lines, *map(_shipped, last)])
 
 
 def _brake(pause_s: int) -> str:

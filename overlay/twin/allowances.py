@@ -16,7 +16,7 @@ CLASS_SHARE = 1 / 8
 
 
 class Terms(NamedTuple):
-    start_by: float
+    start_by: float | None
     standing: Standing | None
     sort: tuple[object, ...]  # what its class has in common
 
@@ -27,25 +27,27 @@ def delays_by_group(setup: Setup, trace: Trace, max_delay_s: float) -> dict[str,
 
 
 class Allowances:
-    def __init__(self, setup: Setup, trace: Trace, estimates: Estimates, max_delay_s: float) -> None:
+    def __init__(self, setup: Setup, trace: Trace, estimates: Estimates, max_delay_s: float, *, defers: bool) -> None:
+        """For a policy that `defers` nothing, no job allows a delay, but every node has its standing."""
+        self._defers = defers
         self._trace, self._default_s = trace, setup.default_runtime_s
         self._delays_s = delays_by_group(setup, trace, max_delay_s)
-        self.any = any(self._delays_s.values())
+        self.any = defers and any(self._delays_s.values())
         self.workflows = Workflows(trace, estimates, self._default_s)
         self._nodes: dict[str, tuple[Workflow, int]] = {}  # by stage: the one with which it counts as having come
 
     def enter(self, index: int, ready_at: float) -> Terms | None:
-        """None for a job that may not be put off."""
         job = self._trace.jobs[index]
         delay_s = self._delays_s[job.group]
         flow, standing = self.workflows.enter(index, ready_at) if job.workflow else (None, None)
+        if not self._defers:
+            return Terms(None, standing, (job.workflow, standing.critical, _tier(standing))) if standing else None
         if not delay_s:
             return None
         if flow is None or standing is None:
             return Terms(ready_at + delay_s, None, (delay_s, ready_at // (CLASS_SHARE * delay_s)))
         start_by = _start_by(flow, standing, delay_s)
-        # Nodes with twice as far to go are told apart, for the policies that go by that.
-        sort = job.workflow, standing.critical, start_by // (CLASS_SHARE * delay_s), math.frexp(standing.tail_s)[1]
+        sort = job.workflow, standing.critical, start_by // (CLASS_SHARE * delay_s), _tier(standing)
         return Terms(start_by, standing, sort)
 
     def stages(
@@ -74,6 +76,11 @@ class Allowances:
     def is_to_come(self, stage: Stage) -> bool:
         flow, place = self._nodes[stage.id]
         return place not in flow.submitted
+
+
+def _tier(standing: Standing) -> int:
+    """Nodes with twice as far to go are told apart, for the policies that go by that."""
+    return math.frexp(standing.tail_s)[1]
 
 
 def _start_by(flow: Workflow, standing: Standing, delay_s: float) -> float:

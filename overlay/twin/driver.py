@@ -1,6 +1,7 @@
 """The twin's stand-in for the daemon."""
 
 import time
+from collections import Counter
 
 from overlay.model.drone import Outcome, drone_name
 from overlay.model.plan import Plan
@@ -33,6 +34,7 @@ class Driver:
         learner: Learner,
     ) -> None:
         self.decision_s: list[float] = []
+        self.failures: Counter[str] = Counter()
         self.steered = False  # the last plan has changed what drones take
         self.acted = False  # it has launched or retired a drone
         self._steps: tuple[object, ...] = ((), ())
@@ -73,10 +75,13 @@ class Driver:
             memory=self._memory,
             timetable=self._timetable,
             stages=self._queue.stages(now, self._learner.ends_at),
+            gangs=self._queue.gangs(),
         )
         began = time.perf_counter()
         plan = decide(snapshot)
         self.decision_s.append(time.perf_counter() - began + predicting_s)
+        if plan.failure:
+            self.failures[plan.failure] += 1
         self._apply(plan, now_s)
         return snapshot, plan
 

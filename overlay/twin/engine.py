@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from overlay.model.plan import Plan
 from overlay.model.snapshot import PolicySettings, Snapshot
 from overlay.model.wording import span
-from overlay.policy.decide import defers, plans_by_ends, predicts
+from overlay.policy.decide import defers, plans_by_ends, plans_by_graphs, predicts
 from overlay.twin.allowances import Allowances
 from overlay.twin.cluster import Cluster
 from overlay.twin.driver import Driver
+from overlay.twin.gangs import GangCluster, GangQueue
 from overlay.twin.learner import Learner
 from overlay.twin.negotiator import filled_gap, negotiate, reuse_claims
 from overlay.twin.pilot import Claim, Tenant
@@ -48,11 +51,14 @@ def simulate(
     """
     start, trace = start or Start(), at_sites(trace, world)
     learner = Learner(world.setup, trace, policy)
-    allowances = Allowances(world.setup, trace, learner.estimates, max_delay_s) if defers(policy) else None
-    queue = Queue(
+    policy, allowances = replace(policy, time_limit_s=None), None
+    if defers(policy) or plans_by_graphs(policy):
+        allowances = Allowances(world.setup, trace, learner.estimates, max_delay_s, defers=defers(policy))
+    has_gangs = any(job.machines for job in trace.jobs)
+    queue = (GangQueue if has_gangs else Queue)(
         world, trace, start, closed_loop_slo_s, allowances, predicted=predicts(policy), located=policy.locality
     )
-    cluster = Cluster(world, trace, queue, learner, seed)
+    cluster = (GangCluster if has_gangs else Cluster)(world, trace, queue, learner, seed)
     driver = Driver(world, trace.epoch, policy, seed, start, queue, cluster, learner)
     pilots = {drone.name: cluster.adopt(drone) for drone in start.drones}
     queue.skip(len(start.running))
@@ -93,6 +99,7 @@ def simulate(
         ready_s=queue.ready_s,
         unfinished=dict(queue.unfinished),
         decision_s=driver.decision_s,
+        failures=dict(driver.failures),
     )
 
 

@@ -54,7 +54,8 @@ class Figures(Struct, frozen=True, kw_only=True):
 
 def waits(run: Run) -> tuple[NDArray[np.intp], Column]:
     """The jobs that finished, by index in the trace, and how long after becoming ready their last attempt started."""
-    done = [attempt for attempt in run.attempts if attempt.outcome == "done"]
+    # A parallel job has an attempt for each member.
+    done = {attempt.job: attempt for attempt in run.attempts if attempt.outcome == "done"}.values()
     waited = [attempt.start - (run.ready_s[attempt.job] or 0.0) for attempt in done]
     return np.array([attempt.job for attempt in done], dtype=np.intp), np.array(waited, dtype=np.float64)
 
@@ -70,7 +71,7 @@ def figures(run: Run, *, max_delay_s: float = 0.0, carbon_price: float | None = 
     prices, jobs = run.world.setup.config.policy.prices, run.trace.jobs
     sites = _sites(run)
     done, waited = waits(run)
-    cores = np.array([jobs[index].cores for index in done.tolist()], dtype=np.float64)
+    cores = np.array([jobs[index].cores * (jobs[index].machines or 1) for index in done.tolist()], dtype=np.float64)
     money, carbon_kg, useful = (
         sum(getattr(s, name) for s in sites.values()) for name in ("money", "carbon_kg", "useful_core_hours")
     )

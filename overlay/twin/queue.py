@@ -9,6 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from overlay.model.data import mean_of
+from overlay.model.gang import Gang
 from overlay.model.history import Submission
 from overlay.model.job import JobClass, RuntimeBasis
 from overlay.model.plan import Route
@@ -156,7 +157,8 @@ class Queue:
                     first = (self._trace.jobs[index].inputs for index, _ in islice(line.jobs, MOST_AVERAGED))
                     line.view = replace(line.view, inputs=mean_of([inputs for inputs in first if inputs]))
                 if line.jobs[0][0] in self._terms:
-                    start_by = min([self._terms[index].start_by for index, _ in line.jobs])
+                    limits = [self._terms[index].start_by for index, _ in line.jobs]
+                    start_by = min([limit for limit in limits if limit is not None], default=None)
                     standings = [standing for index, _ in line.jobs if (standing := self._terms[index].standing)]
                     standing = max(standings, key=lambda standing: standing.tail_s, default=None)
                     line.view = replace(line.view, start_by=start_by, standing=standing)
@@ -166,6 +168,9 @@ class Queue:
         if self._allowances and now - self._stages[0] >= STAGES_LAST_S:
             self._stages = now, tuple(self._allowances.stages(now, ends_at, self._shapes_for))
         return tuple([stage for stage in self._stages[1] if self._allowances and self._allowances.is_to_come(stage)])
+
+    def gangs(self) -> tuple[Gang, ...]:
+        return ()
 
     def give_up_all(self, reason: str) -> None:
         for line in list(self.lines.values()):

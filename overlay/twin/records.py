@@ -1,12 +1,14 @@
 """What a simulated run leaves behind. Times are seconds from the trace's start."""
 
 import csv
+from collections import Counter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from overlay.model.snapshot import PolicySettings
+from overlay.model.wording import counted
 from overlay.twin.traces.trace import Trace
 from overlay.twin.world import World
 
@@ -37,6 +39,12 @@ class Run(Struct, kw_only=True):
     ready_s: list[float | None]  # for each job of the trace: when it entered the queue, if it ever did
     unfinished: dict[str, int]  # jobs, by reason
     decision_s: list[float]  # the real time that each plan took: the only part that differs between two runs
+    failures: dict[str, int] = {}  # plans that the default policy made instead, by cause
+
+    @property
+    def failure_notes(self) -> list[str]:
+        commonest = Counter(self.failures).most_common(3)
+        return [f"In {count:,} of {counted(len(self.decision_s), 'plan')}, {cause}." for cause, count in commonest]
 
 
 def write_records(run: Run, folder: Path) -> None:

@@ -14,7 +14,8 @@ from overlay.files.text import blaming, read_text
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
 from overlay.model.snapshot import PolicySettings, Snapshot, checked
-from overlay.policy.decide import POLICIES, decide
+from overlay.policy.decide import decide
+from overlay.policy.registry import is_policy
 
 CONTENT = re.compile(r"\S")
 
@@ -58,7 +59,7 @@ def read_snapshots(path: Path) -> Iterator[Snapshot]:
                 snapshot = checked(value)
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
                 raise ValueError(f"no whole snapshot starts here: {error}. Remove it") from None
-            if snapshot.policy.name not in POLICIES:
+            if not is_policy(snapshot.policy.name):
                 raise ValueError("the snapshot was planned by a policy that this overlay does not have. Upgrade it")
             yield snapshot
             text.line += text.content.count("\n", found.start(), done)

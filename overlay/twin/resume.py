@@ -74,6 +74,8 @@ def resume(snapshot: Snapshot, world: World) -> tuple[Trace, Start]:
     if start.running:
         busy = counted(len({drone.name for drone in start.running.values()}), "busy drone")
         trace.notes.append(f"The work on each of {busy} counts as one job, which needs up to {span(default_s)} more.")
+    if snapshot.gangs:
+        trace.left_out["a parallel job"] = len(snapshot.gangs)
     if snapshot.foreign:
         trace.notes.append("Machines that are not drones are left out.")
     return trace, start

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from overlay.config.reader import suggest
 from overlay.model.errors import BadInput
 from overlay.model.snapshot import PolicySettings
-from overlay.policy.decide import POLICIES
+from overlay.policy.registry import is_policy, policy_names
 
 LOGS = "logs"  # the scenario of real job logs, which also serves for a user's own
 
@@ -27,8 +27,8 @@ def with_options(base: PolicySettings, name: str, options: dict[str, float]) -> 
 
 def settings_for(name: str, configured: PolicySettings, scenario: str = LOGS) -> PolicySettings:
     """The configured policy runs as it is configured, and any other with the best settings that were found for it."""
-    if name not in POLICIES:
-        raise BadInput(f'Unknown policy "{name}". {suggest(name, POLICIES)}')
+    if not is_policy(name):
+        raise BadInput(f'Unknown policy "{name}". {suggest(name, policy_names())}')
     if name == configured.name:
         return configured
     # A search at one load, "FEDERATION at LOAD", goes before the federation's own.

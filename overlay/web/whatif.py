@@ -11,7 +11,8 @@ from contextlib import suppress
 import msgspec
 
 from overlay.model.snapshot import checked
-from overlay.policy.decide import POLICIES, decide
+from overlay.policy.decide import decide
+from overlay.policy.registry import is_policy, policy_names
 
 HEADER = struct.Struct("!II")  # the sizes of the policy and the snapshot; or a status and the size of the reply
 LONGEST_S = 60
@@ -25,8 +26,8 @@ def answer(policy: bytes, body: bytes) -> tuple[int, bytes]:
         if _is_too_deep(given := json.loads(body)):
             raise RecursionError
         snapshot = checked({"policy": json.loads(policy)} | given if isinstance(given, dict) else given)
-        if snapshot.policy.name not in POLICIES:
-            raise ValueError(f"its policy is none of {', '.join(POLICIES)}")
+        if not is_policy(snapshot.policy.name):
+            raise ValueError(f"its policy is none of {', '.join(policy_names())}")
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         cause = TOO_DEEP if isinstance(error, RecursionError) else str(error)[:400]
         return 400, f"Not a snapshot: {cause}. Start from GET /api/v1/snapshot.".encode(errors="replace")

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from overlay.model.drone import NOT_STARTED, State
 from overlay.model.plan import Launch, Plan
 from overlay.model.site import Budget
-from overlay.policy.decide import POLICIES, decide
+from overlay.policy.decide import decide
 from overlay.policy.guard import enforce
+from overlay.policy.registry import POLICIES
 from tests.builders import HOUR, NOW, a_drone, a_shape, a_site, a_snapshot, jobs, retired
 
 GREED = Plan(launches=(Launch(site="hpc", shape="node", reason="greed"),) * 50)

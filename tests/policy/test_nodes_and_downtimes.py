@@ -5,8 +5,9 @@ from overlay.model.drone import State
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.signal import Curve
 from overlay.model.site import Budget, Downtime
-from overlay.policy.decide import POLICIES, decide
+from overlay.policy.decide import decide
 from overlay.policy.downtimes import before_downtime
+from overlay.policy.registry import POLICIES
 from tests.builders import HOUR, NOW, a_drone, a_shape, a_site, a_snapshot, jobs, launched, retired, running
 
 BY_DEMAND = ["overlay", "threshold", "greedy", "easy"]

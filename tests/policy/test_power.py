@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from overlay.model.drone import State
 from overlay.model.signal import Curve
-from overlay.policy.decide import POLICIES, decide
+from overlay.policy.decide import decide
+from overlay.policy.registry import POLICIES
 from tests.builders import NOW, a_drone, a_site, a_snapshot, jobs, launched, retired
 
 

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from overlay.lab.waiting import wait_for
 from overlay.model.drone import State
-from overlay.policy.decide import POLICIES, decide
+from overlay.policy.decide import decide
+from overlay.policy.registry import POLICIES
 from tests.builders import HOUR, NOW, a_drone, a_site, a_snapshot, about, jobs, launched, retired, running
 
 TWO = [a_site("a", limits={"cores": 40}), a_site("b", price=0.05, limits={"cores": 40})]

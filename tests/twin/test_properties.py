@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from overlay.policy.decide import POLICIES
+from overlay.policy.registry import POLICIES
 from tests.twin.worlds import a_job, a_site, a_world, run
 
 every_policy = pytest.mark.parametrize("policy", POLICIES)

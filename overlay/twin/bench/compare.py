@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from overlay.model.errors import BadInput
 from overlay.model.snapshot import PolicySettings
 from overlay.model.wording import counted, span
-from overlay.policy.decide import POLICIES, WITHOUT_DELAYS
+from overlay.policy.decide import WITHOUT_DELAYS
+from overlay.policy.registry import POLICIES
 from overlay.setup import load_setup
 from overlay.twin.bench.samples import Result, Slo, measure
 from overlay.twin.bench.standings import Standings, standings

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from overlay.model.wording import counted, span
+from overlay.twin.bench.cells import Cell, by_cell
 from overlay.twin.bench.federations import load_federation
 from overlay.twin.bench.load import generate
 from overlay.twin.bench.samples import Result, Slo, measure
@@ -56,6 +57,7 @@ class Bench(Struct, frozen=True, kw_only=True):
     matrix: Matrix
     overall: Standings
     groups: dict[str, Standings]  # each federation, pattern and load on its own, where there are several
+    cells: list[Cell]
     notes: list[str]
 
 
@@ -63,8 +65,11 @@ def conclude(matrix: Matrix, results: Sequence[Result]) -> Bench:
     groups: dict[str, dict[str, list[Result]]] = {}
     overall: dict[str, list[Result]] = {}
     runs = list(zip(matrix.cases(), results, strict=True))
+    bills: dict[str, dict[str, list[float]]] = {}
     for case, result in runs:
         overall.setdefault(case.policy, []).append(result)
+        cell = bills.setdefault(f"{case.federation}, {case.pattern}, {case.load:g}", {})
+        cell.setdefault(case.policy, []).append(result.samples[0].bill)
     for axis, values in ("federation", matrix.federations), ("pattern", matrix.patterns), ("load", matrix.loads):
         for case, result in runs if len(values) > 1 else ():
             groups.setdefault(f"{axis} {getattr(case, axis)}", {}).setdefault(case.policy, []).append(result)
@@ -87,6 +92,7 @@ def conclude(matrix: Matrix, results: Sequence[Result]) -> Bench:
         matrix=matrix,
         overall=standings(overall),
         groups={name: standings(group) for name, group in groups.items()},
+        cells=by_cell(bills),
         notes=notes,
     )
 

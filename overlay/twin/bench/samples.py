@@ -32,6 +32,7 @@ class Result(Struct, frozen=True, kw_only=True):
     unfinished: dict[str, int]  # jobs, by reason
     decision_mean_ms: float
     decision_p99_ms: float
+    failed_plans: int = 0  # which the default policy made instead
 
 
 def measure(
@@ -49,7 +50,7 @@ def measure(
     met, core_s_waited = np.zeros(len(jobs), dtype=bool), np.zeros(len(jobs))
     met[done] = waited <= slo.limit_s
     beyond_s = np.maximum(waited - allowed_s(run, max_delay_s)[done], 0)
-    core_s_waited[done] = beyond_s * [jobs[index].cores for index in done]
+    core_s_waited[done] = beyond_s * [jobs[index].cores * (jobs[index].machines or 1) for index in done]
     samples = []
     for number, stretch in enumerate(_stretches(run, cuts_s)):
         spent, own = figures(stretch, carbon_price=carbon_price), block == number
@@ -66,6 +67,7 @@ def measure(
     return Result(
         samples=samples,
         unfinished=run.unfinished,
+        failed_plans=sum(run.failures.values()),
         decision_mean_ms=float(decision_ms.mean()),
         decision_p99_ms=float(np.percentile(decision_ms, 99)),
     )

@@ -56,7 +56,7 @@ def standings(results: Mapping[str, Sequence[Result]], *, parts_of_one_run: bool
         contenders=contenders,
         by_bill=by_bill,
         by_steady_slo=rank(misses),
-        warnings=_warnings(contenders),
+        warnings=_warnings(contenders) + _failures(results),
     )
 
 
@@ -85,6 +85,14 @@ def _shares(counts: list[tuple[int, int]], parts: bool) -> dict[int, float]:
     # The usual linearisation of a ratio: a quiet day must not weigh as much as a busy one.
     share = sum(met for met, _ in counts) / jobs
     return {number: share + (met - share * whole) * len(counts) / jobs for number, (met, whole) in enumerate(counts)}
+
+
+def _failures(results: Mapping[str, Sequence[Result]]) -> list[str]:
+    return [
+        f"{name} failed to make {counted(count, 'plan')}, which the default made instead. `overlay simulate` says why."
+        for name, own in results.items()
+        if (count := sum(result.failed_plans for result in own))
+    ]
 
 
 def _warnings(contenders: Sequence[Standing]) -> list[str]:

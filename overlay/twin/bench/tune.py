@@ -10,7 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from overlay.model.errors import BadInput
-from overlay.policy.decide import open_policy
+from overlay.model.snapshot import PolicySettings
+from overlay.policy.registry import open_policy
 from overlay.twin.bench.federations import load_federation
 from overlay.twin.bench.load import PATTERNS, generate
 from overlay.twin.bench.matrix import LOADS
@@ -128,12 +129,13 @@ def write_searches(path: Path, found: Searches) -> None:
 
 def _bill(world: World, traces: Sequence[Trace], policy: str, options: dict[str, float]) -> float:
     """The geometric mean, so that each trace weighs the same, as each cell does in the matrix."""
-    bills = []
-    for trace in traces:
-        run = simulate(world, trace, with_options(world.setup.policy, policy, options), seed=SEED)
-        work = [job.cores * job.runtime_s for job in trace.jobs]
-        if not (done := sum(work[attempt.job] for attempt in run.attempts if attempt.outcome == "done")):
-            raise BadInput(f"No job of a trace gets any work done: {'; '.join(run.unfinished)}. Tune on another")
-        # Scaled up to all of the work, or a setting could win by losing jobs.
-        bills.append(figures(run).bill * sum(work) / done)
+    bills = [whole_bill(world, trace, with_options(world.setup.policy, policy, options)) for trace in traces]
     return round(geometric_mean(bills), 3) if all(bills) else 0.0
+
+
+def whole_bill(world: World, trace: Trace, policy: PolicySettings) -> float:
+    """Scaled up to all of the work, or a setting could win by losing jobs."""
+    run, work = simulate(world, trace, policy, seed=SEED), [job.cores * job.runtime_s for job in trace.jobs]
+    if not (done := sum(work[attempt.job] for attempt in run.attempts if attempt.outcome == "done")):
+        raise BadInput(f"No job of a trace gets any work done: {'; '.join(run.unfinished)}. Tune on another")
+    return figures(run).bill * sum(work) / done

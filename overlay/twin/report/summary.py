@@ -84,7 +84,7 @@ def summarise(run: Run, figures: Figures, label: str) -> Summary:
         wait_quantiles_s=np.quantile(waited, WAIT_SHARES, method="inverted_cdf") if len(waited) else waited,
         unfinished=run.unfinished,
         left_out=run.trace.left_out,
-        notes=[*run.trace.notes, *run.world.notes(epoch + first, epoch + last)],
+        notes=[*run.trace.notes, *run.world.notes(epoch + first, epoch + last), *run.failure_notes],
     )
 
 

@@ -8,6 +8,7 @@ from sys import intern
 from overlay.files import cells
 from overlay.files.objects import objects
 from overlay.files.text import Text
+from overlay.model.gang import PARALLEL
 from overlay.twin.traces.draft import NEVER_STARTED, NO_RUNTIME, NOT_ENDED, Draft
 from overlay.twin.traces.trace import TraceJob
 
@@ -15,7 +16,7 @@ COMMAND = (
     "condor_history -json -attributes ClusterId,ProcId,JobStatus,JobUniverse,QDate,JobStartDate,JobCurrentStartDate,"
     "CompletionDate,CommittedTime,LastRemoteWallClockTime,RemoteWallClockTime,RequestCpus,CpusProvisioned,"
     "RequestMemory,RequestGPUs,MaxRuntime,AllowedExecuteDuration,Owner,AcctGroup,Cmd,Args,Arguments,"
-    "RemoteUserCpu,RemoteSysCpu"
+    "RemoteUserCpu,RemoteSysCpu,MaxHosts"
 )
 ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*)\s*=(.*)")
 REMOVED, COMPLETED = 3, 4
@@ -112,6 +113,7 @@ def _job(ad: Ad, draft: Draft) -> TraceJob | str:
         killed=status == REMOVED,
         arguments=ad.get("arguments") or ad.get("args", ""),
         cpu_s=fact("RemoteUserCpu") + fact("RemoteSysCpu") or None,
+        machines=max(1, request("MaxHosts")) if fact("JobUniverse") == PARALLEL else 0,
     )
 
 

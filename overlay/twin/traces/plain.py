@@ -3,6 +3,8 @@
 import math
 from sys import intern
 
+from msgspec.structs import replace
+
 from overlay.files import cells
 from overlay.files.table import Table
 from overlay.files.text import Text
@@ -23,6 +25,7 @@ COLUMNS: tuple[str, ...] = (
     "parents",
 )
 COLUMNS += ("arguments", "waited", "killed", "cpu_s", "joules", "machine", "input_mb", "input_files", "input_sites")
+COLUMNS += ("machine_count",)
 ANSWERS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("", "0", "false", "no"), False)
 
 
@@ -72,4 +75,8 @@ def read(text: Text, draft: Draft) -> None:
             machine=intern(row.get("machine", "")),
             inputs=inputs(row) if row.get("input_mb") or row.get("input_sites") else None,
         )
+        if machines := cells.whole(optional(row, "machine_count"), "machine_count") if row.get("machine_count") else 0:
+            if job.inputs:
+                raise ValueError("input_mb: a parallel job's inputs are not simulated. Empty the cell")
+            job = replace(job, machines=machines)
         draft.add(job)

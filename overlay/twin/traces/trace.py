@@ -28,6 +28,7 @@ class TraceJob(Struct, frozen=True, gc=False, kw_only=True):
     joules: float | None = None  # as measured
     machine: str = ""  # the type that it ran on
     inputs: Inputs | None = None  # whose fetching is not part of `runtime_s`
+    machines: int = 0  # of a parallel job, each with these cores, memory and GPUs
 
 
 class Trace(Struct):

@@ -1,6 +1,6 @@
 from importlib.resources import files
 
-from overlay.policy.decide import open_policy
+from overlay.policy.registry import open_policy
 from overlay.twin.bench.federations import FEDERATIONS
 from overlay.twin.bench.tune import LADDERS, best_of, read_searches, search
 from overlay.twin.tuned import LOGS

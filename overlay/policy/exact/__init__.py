@@ -1,0 +1,1 @@
+"""One cycle's launches and placements as a mixed-integer program."""

@@ -1,0 +1,1 @@
+"""A small network, trained in the twin, that says where to launch."""

@@ -1,0 +1,1 @@
+from tests.policy.plugged import package  # noqa: F401
