@@ -1,0 +1,1 @@
+"""Offline solvers that map one workflow onto a federation, for `overlay bench solvers`."""
