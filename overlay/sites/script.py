@@ -180,6 +180,8 @@ def _condor_config(name: str, design: Design, default_runtime_s: int, gang: Addr
     if shape.nodes > 1:
         # Its name tells it from the others, and it stays for as long as any of them has work.
         settings |= {"MASTER_NAME": f"{name}@$(OVERLAY_NODE)", "STARTD_NOCLAIM_SHUTDOWN": shape.walltime_s}
+    if gang:
+        settings["OVERLAY_LONGEST_CLAIM"] = max(30, 2 * shape.idle_exit_s)
     if design.relay:
         settings["ENABLE_IPV6"] = "false"
     if "NETWORK_INTERFACE" in map(str.upper, design.condor_config):

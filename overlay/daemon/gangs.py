@@ -1,0 +1,44 @@
+"""What is said of parallel jobs: in `explain`, and to everyone who can read the queue."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from overlay.config.design import Design
+from overlay.model.gang import Gang
+from overlay.model.plan import Plan
+from overlay.model.site import Site
+from overlay.model.snapshot import PolicySettings, Snapshot
+from overlay.policy.gangs.fit import misfit
+from overlay.policy.gangs.muster import NEVER
+from overlay.pool.messages import JobReport
+
+
+def on_own_startds(gangs: Iterable[Gang], designs: Mapping[str, Design]) -> tuple[Gang, ...]:
+    """With `drone.command` the site starts HTCondor, which then knows of no dedicated scheduler."""
+    ours = {key for key, design in designs.items() if not design.command}
+    return tuple(replace(gang, shapes=tuple(key for key in gang.shapes if key in ours)) for gang in gangs)
+
+
+def gang_obstacles(
+    report: JobReport, gang: Gang, sites: Iterable[Site], settings: PolicySettings, now: float
+) -> dict[str, list[str]]:
+    """By shape key: what fails for a member or, if nothing does, for all of them together."""
+    return {
+        shape.key: list(report.obstacles.get(shape.key) or filter(None, [misfit(gang, site, shape, settings, now)]))
+        for site in sites
+        for shape in site.shapes
+    }
+
+
+def gang_reasons(snapshot: Snapshot, plan: Plan) -> dict[str, str]:
+    """Like those of other jobs, they hold no budget, count or time."""
+    sites = {drone.job_class: drone.site for drone in snapshot.drones if not drone.retiring} if snapshot.gangs else {}
+    sites |= {launch.job_class: launch.site for launch in plan.launches}
+
+    def reason(gang: Gang) -> str:
+        if gang.id in sites:
+            return f"its drones are being gathered at {sites[gang.id]}"
+        return NEVER if plan.waits.get(gang.id, "").startswith(NEVER) else "no site has room for all of its drones now"
+
+    return {gang.id: reason(gang) for gang in snapshot.gangs if gang.runs_on is None and not gang.stale}
