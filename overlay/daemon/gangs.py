@@ -9,8 +9,7 @@ from overlay.model.gang import Gang
 from overlay.model.plan import Plan
 from overlay.model.site import Site
 from overlay.model.snapshot import PolicySettings, Snapshot
-from overlay.policy.gangs.fit import misfit
-from overlay.policy.gangs.muster import NEVER
+from overlay.policy.gangs.fit import NEVER, misfit
 from overlay.pool.messages import JobReport
 
 

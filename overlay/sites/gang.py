@@ -14,6 +14,11 @@ def gang_attributes(gang: Address, instance: str, site: str) -> dict[str, str | 
     }
 
 
+def gang_settings(idle_exit_s: int) -> dict[str, int]:
+    """For drones/gang.conf. `idle_exit` outlasts a negotiation cycle, so a short one tells of a hasty negotiator."""
+    return {"OVERLAY_MATCH_EVERY": 7 if idle_exit_s <= 30 else 1, "OVERLAY_LONGEST_CLAIM": max(45, 2 * idle_exit_s)}
+
+
 def gang_start(groups: Sequence[str]) -> str:
     """drones/gang.conf adds whose turn it is.
 

@@ -17,7 +17,7 @@ from overlay.config.token import read_tokens
 from overlay.model.gang import Address
 from overlay.model.resources import ANY_DISK_MB
 from overlay.sites.backend import Refused
-from overlay.sites.gang import gang_attributes, gang_start
+from overlay.sites.gang import gang_attributes, gang_settings, gang_start
 from overlay.sites.mover import SETTINGS, plugin_settings
 from overlay.sites.software import software_attributes, software_folders, software_words
 
@@ -181,7 +181,7 @@ def _condor_config(name: str, design: Design, default_runtime_s: int, gang: Addr
         # Its name tells it from the others, and it stays for as long as any of them has work.
         settings |= {"MASTER_NAME": f"{name}@$(OVERLAY_NODE)", "STARTD_NOCLAIM_SHUTDOWN": shape.walltime_s}
     if gang:
-        settings["OVERLAY_LONGEST_CLAIM"] = max(30, 2 * shape.idle_exit_s)
+        settings |= gang_settings(shape.idle_exit_s)
     if design.relay:
         settings["ENABLE_IPV6"] = "false"
     if "NETWORK_INTERFACE" in map(str.upper, design.condor_config):

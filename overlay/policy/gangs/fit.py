@@ -14,6 +14,8 @@ from overlay.policy.allowance import Allowance
 
 # From its last drone's joining to its start: one to see that, and one for the order to reach the drones.
 STARTING_CYCLES = 2
+MOST_DRONES = 2000
+NEVER = "it can never get all its drones at one site"
 
 
 class Bid(NamedTuple):
@@ -56,6 +58,8 @@ def misfit(gang: Gang, site: Site, shape: Shape, settings: PolicySettings, now: 
         return f"it needs {counted(cores, 'core')} at once, and the site's limit is {limits.cores}"
     if (most := 0 if limits.pending == 0 else limits.drones) is not None and drones > most:
         return f"it needs {counted(drones, 'drone')} at once, and the site's limit is {most}"
+    if drones > MOST_DRONES:
+        return f"it needs {drones:,} drones at once, and a job gets at most {MOST_DRONES:,}"
     watts = site.pue * cores * shape.busy_watts
     if site.power_w and watts > (cap_w := max(site.power_w.between(now, math.inf))):
         return f"its drones can draw {watts:.0f} W, and the site's cap is at most {cap_w:.0f} W"

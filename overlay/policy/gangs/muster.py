@@ -7,11 +7,10 @@ from overlay.model.gang import PREFIX, SHUT, Gang
 from overlay.model.plan import Gap, Order
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, span
-from overlay.policy.gangs.fit import Bid, bid_for, bill, misfit, room_in, shortfall, time_needed_s
+from overlay.policy.gangs.fit import NEVER, Bid, bid_for, bill, misfit, room_in, shortfall, time_needed_s
 from overlay.policy.gangs.room import Promises
 from overlay.policy.power import kept_from_jobs
 
-NEVER = "it can never get all its drones at one site"
 # Each failure at a site doubles the next deadline there, and the pause before it, up to so many times the first.
 LONGEST_DEADLINE, LONGEST_PAUSE = 8, 32
 # A gap moves on once less than this share of `backfill` is left of it.
@@ -222,8 +221,9 @@ class Muster:
             ends_at = int(now + backfill_s)
         if ends_at:
             self.memory[gap_key] = ends_at
+        filled = {drone.name for drone in here} if fills else set()
         for drone in team:
-            yield shut(drone, ends_at) if not (fills and ends_at and drone in here) else _filled(drone, ends_at)
+            yield _filled(drone, ends_at) if ends_at and drone.name in filled else shut(drone, ends_at)
 
     def _is_worn(self, drone: Drone, gang: Gang) -> bool:
         return drone.ends_at is not None and drone.ends_at - self._now < gang.runtime_s
