@@ -67,6 +67,11 @@ out_option = click.option(
 @slo_option
 @window_option
 @click.option("--closed-loop", is_flag=True, help="An owner submits nothing while one of their jobs misses the SLO.")
+@click.option(
+    "--modes",
+    type=click.Choice(["on", "off"], case_sensitive=False),
+    help="Give jobs deadlines, with or without reduced modes, and score latency, throughput and quality.",
+)
 @processes_option
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="For runs.csv and report.html."
@@ -84,6 +89,7 @@ def bench(
     slo_s: float,
     window: int,
     closed_loop: bool,
+    modes: str | None,
     processes: int | None,
     out: Path | None,
     as_json: bool,
@@ -111,6 +117,7 @@ def bench(
         slo_s=slo_s,
         window_cycles=window,
         closed_loop=closed_loop,
+        modes=None if modes is None else modes == "on",
     )
     tasks = matrix.tasks()
     if out:
@@ -120,13 +127,19 @@ def bench(
     if as_json:
         print_json(found)
     else:
-        bench_printing.print_standings(found.overall, found.groups, found.notes, found.cells)
+        bench_printing.print_standings(found.overall, found.groups, found.notes, found.cells, found.service)
     bench_printing.print_warnings(found.overall)
     if out:
         with writing(out):
             write_runs(out / "runs.csv", matrix, results)
             bench_printing.report(
-                out, "The benchmark matrix", found.overall, found.groups, found.notes, cells=found.cells
+                out,
+                "The benchmark matrix",
+                found.overall,
+                found.groups,
+                found.notes,
+                cells=found.cells,
+                service=found.service,
             )
 
 

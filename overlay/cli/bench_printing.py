@@ -14,11 +14,26 @@ from overlay.twin.bench.tune import LADDERS, Searches, best_of
 from overlay.twin.report.page import Table, write_report
 from overlay.twin.report.summary import Summary
 
+Scores = Mapping[str, Mapping[str, Estimate | None]]  # by policy and measure
+# With the scale and the digits of each.
+SERVICE = {
+    "on_time": ("On time %", 100, 1),
+    "latency_s": ("Latency min", 1 / 60, 1),
+    "throughput": ("Jobs an hour", 1, 1),
+    "quality": ("Quality", 1, 3),
+    "reduced": ("Reduced %", 100, 1),
+    "needless": ("Needlessly %", 100, 1),
+}
+
 
 def print_standings(
-    overall: Standings, groups: Mapping[str, Standings], notes: Sequence[str], cells: Sequence[Cell] = ()
+    overall: Standings,
+    groups: Mapping[str, Standings],
+    notes: Sequence[str],
+    cells: Sequence[Cell] = (),
+    service: Scores | None = None,
 ) -> None:
-    for table in _tables(overall, groups) + _cell_tables(cells):
+    for table in _tables(overall, groups) + _cell_tables(cells) + _service_tables(service or {}):
         click.echo(f"{table.title}\n")
         print_table([heading.upper() for heading in table.headings], table.rows)
         click.echo(f"\n{table.caption}\n")
@@ -39,10 +54,15 @@ def report(
     notes: Sequence[str],
     summaries: Sequence[Summary] = (),
     cells: Sequence[Cell] = (),
+    service: Scores | None = None,
 ) -> None:
     path = folder / "report.html"
     write_report(
-        path, title, summaries, notes=[*overall.warnings, *notes], tables=_tables(overall, groups) + _cell_tables(cells)
+        path,
+        title,
+        summaries,
+        notes=[*overall.warnings, *notes],
+        tables=_tables(overall, groups) + _cell_tables(cells) + _service_tables(service or {}),
     )
     click.echo(f"Wrote {path}.", err=True)
 
@@ -120,6 +140,16 @@ def _cell_tables(cells: Sequence[Cell]) -> list[Table]:
     )
     headings = ("Cell", "First", "The default bills % more", "Significant")
     return [Table("Cells in which the default is not first", headings, rows, caption)] if cells else []
+
+
+def _service_tables(service: Scores) -> list[Table]:
+    rows = [(name, *(_interval(own[key], *SERVICE[key][1:]) for key in SERVICE)) for name, own in service.items()]
+    caption = (
+        "Latency is from submission to end. Quality is 1 for a full run and 0 for none. A job is reduced needlessly"
+        " if a full run from the same start would have been in time. Shares are of all jobs."
+    )
+    headings = ("Contender", *(heading for heading, _, _ in SERVICE.values()))
+    return [Table("Deadlines and modes", headings, rows, caption)] if service else []
 
 
 def _duel(ranking: Ranking, one: str, other: str) -> tuple[str, str]:

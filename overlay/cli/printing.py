@@ -130,6 +130,7 @@ def print_plan(plan: Plan, snapshot: Snapshot) -> None:
         *(("cancel", step.drone, step.reason) for step in plan.cancels),
         *(("drain", step.drone, step.reason) for step in plan.drains),
         *(("route", jobs[route.job_class], _route(route)) for route in plan.routes),
+        *(("reduce", jobs[step.job_class], step.reason) for step in plan.reductions),
         *(("gap", o.drone, f"{o.reason}, until {moment(o.gap.ends_at)}") for o in plan.orders if o.gap),
         *(("wait", jobs[job_class], reason) for job_class, reason in plan.waits.items()),
     ]
@@ -161,6 +162,8 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
             click.echo(f"{explained.summary[0].upper()}{explained.summary[1:].rstrip('.')}.")
         if explained.allowance:
             click.echo(explained.allowance)
+        if explained.modes:
+            click.echo(explained.modes)
         for key, obstacles in explained.shapes.items():
             for obstacle in obstacles or ["fits"]:
                 click.echo(f"  {key}: {obstacle}")

@@ -80,6 +80,8 @@ def estimate(papers: Sequence[Paper], source: Source, runtime_s: float | None, d
         reports.append((len(others), report_on(watcher, queue, others[0])))
     problems = {job.leeway.problem for job in queue.waiting.values() if job.leeway and job.leeway.problem}
     notes = [*source.notes, *(f"The jobs would never be put off, as {problem}." for problem in sorted(problems))]
+    faults = {job.mode for job in queue.waiting.values() if isinstance(job.mode, str)}
+    notes += [f"The jobs would never be reduced, as {fault}." for fault in sorted(faults)]
     kinds = Counter[tuple[Resources, float, str]]()
     for job in jobs:
         basis = "given" if runtime_s else "predicted" if job.estimate else job.basis

@@ -9,6 +9,7 @@ from overlay.client.sources import Source
 from overlay.daemon.deferred import allowance, put_off
 from overlay.daemon.energy import modelled
 from overlay.daemon.gangs import gang_obstacles
+from overlay.daemon.modes import modes
 from overlay.daemon.queries import JobExplanation
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import one_line
@@ -58,6 +59,7 @@ def explain_jobs(source: Source, schedd: str | None, cluster: int, proc: int | N
                 bills=priced,
                 route=None,
                 allowance=allowance(report, None),
+                modes=modes(report),
             )
         )
     return explained

@@ -45,7 +45,7 @@ class Learner:
         self._told: set[str] = set()  # the schedds whose trouble has been warned of
         self._cut_short: list[JobRun] = []
         self._settled = -1
-        self._seen = False
+        self._seen = self._has_modes = False
         self.on_runs: list[Callable[[Sequence[JobRun]], None]] = []  # each is told of the runs that are news
         self._loaded, self._may_read, self._may_train = asyncio.Event(), asyncio.Event(), asyncio.Event()
         # One is held while the predictor is in use, and one while it and the stored runs differ.
@@ -67,6 +67,7 @@ class Learner:
     async def forecast(self, view: PoolView, nodes: Set[Submission] = frozenset()) -> Forecast:
         """Once a cycle."""
         self._seen = not view.stale
+        self._has_modes |= any(job.reducible for job in view.jobs)
         self._cut_short += view.cut_short
         self._historian.notice(view)
         self._may_read.set()
@@ -202,14 +203,18 @@ class Learner:
             self._made_from = self._made_from and (*source[:-1], version)
             self._note_model(found=True, trouble=None)
 
+    def _predicts(self) -> bool:
+        """Modes are chosen by predictions under any policy."""
+        return predicts(self._setup.policy) or (self._has_modes and self._setup.policy.prediction)
+
     async def _source(self) -> tuple[object, ...]:
         """What a predictor is made from, beside the runs."""
-        return predicts(self._setup.policy), self._setup.speed_hints, await asyncio.to_thread(self._file.version)
+        return self._predicts(), self._setup.speed_hints, await asyncio.to_thread(self._file.version)
 
     async def _load(self, source: tuple[object, ...]) -> None:
         setup, predictor = self._setup, None
         async with self._storing:
-            if predicts(setup.policy):
+            if self._predicts():
                 models, trouble = await asyncio.to_thread(read_models, self._file, expected=self._fleet.notes.trained)
                 self._note_model(found=models is not None, trouble=trouble)
                 runs = await asyncio.to_thread(self._runs.all)

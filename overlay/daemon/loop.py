@@ -231,6 +231,7 @@ class Daemon:
             unjudged=tuple(observer.sorted.unjudged),
             reasons=why,
             board=board,
+            reductions=plan.reductions,
         )
         self._fleet.store.check_lead()
         # If the pool is away, the next look says so. A missing right is said once, and shown until a reload.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from overlay.model.estimate import Estimate
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import RunningJob
-from overlay.policy.decide import plans_by_ends
+from overlay.policy.decide import plans_by_ends, predicts
 from overlay.pool.messages import PoolView
 from overlay.predict.predictor import Models, Predictor
 from overlay.predict.running import is_due, running_job
@@ -27,6 +27,7 @@ class Forecast(Struct, frozen=True):
     jobs: dict[str, tuple[RunningJob, ...]] = field(default_factory=dict)  # by drone
     speeds: dict[str, float] = field(default_factory=dict)  # by shape key
     nodes: dict[Submission, Estimate | None] = field(default_factory=dict)  # of workflows, as asked for
+    for_modes: dict[str, Estimate | None] = field(default_factory=dict)  # by job class, if the policy is told none
 
 
 class _Kept(NamedTuple):
@@ -70,15 +71,20 @@ class Predictions:
         ours = [run for run in view.running if run.drone] if plans_by_ends(setup.policy) else []
         ends = {key: self._ends[key] for key in map(attempt, ours) if key in self._ends}
         due = [run for run in ours if (key := attempt(run)) not in ends or is_due(*ends[key], now)]
-        found = self._estimates({*view.submissions.values(), *(run.submission for run in due), *nodes}, now, cycle_s)
+        found = self._estimates({*view.submissions.values(), *(_in_full(run) for run in due), *nodes}, now, cycle_s)
+        for_modes = {}
+        if not predicts(setup.policy):
+            for_modes = {job.id: found.get(view.submissions[job.id]) for job in view.jobs if job.reducible}
+            found, speeds = {}, {}
         hints, default_s = setup.speed_hints, setup.default_runtime_s
         for run in due:
+            share = run.submission.reduced or 1
             job = running_job(
-                found.get(run.submission),
+                found.get(_in_full(run)),
                 cores=run.submission.cores,
                 started_at=run.started_at,
-                plain_s=run.submission.declared_s or default_s,
-                speed=speeds.get(run.shape) or hints.get(run.shape, 1.0),
+                plain_s=share * (run.submission.declared_s or default_s),
+                speed=(speeds.get(run.shape) or hints.get(run.shape, 1.0)) / share,
                 now=now,
             )
             ends[attempt(run)] = job, now
@@ -88,7 +94,7 @@ class Predictions:
             jobs.setdefault(run.drone, []).append(ends[attempt(run)][0])
         estimates = {job_class: found.get(submission) for job_class, submission in view.submissions.items()}
         of_nodes = {submission: found.get(submission) for submission in nodes}
-        return Forecast(estimates, {drone: tuple(its) for drone, its in jobs.items()}, speeds, of_nodes)
+        return Forecast(estimates, {drone: tuple(its) for drone, its in jobs.items()}, speeds, of_nodes, for_modes)
 
     def _follow(self, running: Sequence[JobRun], now: float, awaited_s: float) -> None:
         if self.predictor is None:
@@ -117,6 +123,10 @@ class Predictions:
 
 def attempt(run: JobRun) -> str:
     return f"{run.job} {run.started_at:.0f}"
+
+
+def _in_full(run: JobRun) -> Submission:
+    return replace(run.submission, reduced=None) if run.submission.reduced else run.submission
 
 
 def _family(submission: Submission) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.gangs import gang_obstacles
 from overlay.daemon.holds import Hold, Holds
+from overlay.daemon.modes import modes
 from overlay.daemon.observer import Observer
 from overlay.daemon.predictions import Forecast, Predictions, read_models, replayed
 from overlay.daemon.signals import Signals
@@ -30,6 +31,7 @@ from overlay.model.wording import counted, moment, one_line, span
 from overlay.policy.allowance import Allowance
 from overlay.policy.bill import Bill
 from overlay.policy.decide import decide, predicts
+from overlay.policy.gangs.fit import NEVER
 from overlay.policy.overlay import bills
 from overlay.policy.power import drawn_w
 from overlay.pool.client import Pool, PoolError
@@ -79,6 +81,7 @@ class JobExplanation(Struct, kw_only=True):
     bills: list[Bill]  # of the default policy
     route: Route | None  # in the next plan
     allowance: str  # the delay that it allows, and its place in its workflow
+    modes: str = ""
 
 
 async def status(setup: Setup) -> Status:
@@ -196,7 +199,8 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     summary += ". The daemon is not running"
             if gang := next((gang for gang in taken.gangs if report.gang and gang.id == report.gang.id), None):
                 shapes = gang_obstacles(report, gang, taken.sites, taken.policy, taken.now)
-                summary = plan.waits[gang.id] + ("" if daemon_runs(setup.state) else ". The daemon is not running")
+                summary = NEVER if all(shapes.values()) else plan.waits[gang.id]
+                summary += "" if daemon_runs(setup.state) else ". The daemon is not running"
             drone = store.story(report.drone) if report.drone else None
             runs = Runs(store).of_job(report.schedd, report.id)
             if job := next((job for job in taken.jobs if job.id == class_id), None):
@@ -211,6 +215,7 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     bills=bills(taken, class_id) if job and taken.policy.name == "overlay" else [],
                     route=route,
                     allowance=allowance(report, unread),
+                    modes=modes(report, plan),
                 )
             )
         return explained
@@ -277,7 +282,7 @@ async def _look(setup: Setup) -> AsyncIterator[tuple[Snapshot, Pool, Store, Flee
 
 
 def _forecast(setup: Setup, fleet: Fleet, view: PoolView, nodes: set[Submission]) -> Forecast:
-    if predicts(setup.policy):
+    if predicts(setup.policy) or (setup.policy.prediction and any(job.reducible for job in view.jobs)):
         models, trouble = read_models(ModelFile(setup.state_file), expected=fleet.notes.trained)
         if trouble:
             log.warning("%s", trouble)

@@ -12,9 +12,9 @@ from overlay.daemon.progress import Progress, start_by
 from overlay.model.history import Submission
 from overlay.model.job import JobClass
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
+from overlay.model.runtime import band
 from overlay.model.workflow import Stage, Standing
 from overlay.pool.ads import digest
-from overlay.pool.leeway import band
 from overlay.pool.messages import NodeJobs, PoolView, WorkflowView
 from overlay.predict.running import running_job
 from overlay.predict.stages import WIDE_CORES
@@ -83,6 +83,8 @@ class Workflows:
 
 
 def _estimated(job: JobClass, forecast: Forecast) -> JobClass:
+    if job.reducible and (estimate := forecast.for_modes.get(job.id)):
+        return replace(job, reducible=replace(job.reducible, estimate=estimate))
     return replace(job, estimate=estimate) if (estimate := forecast.estimates.get(job.id)) else job
 
 

@@ -19,6 +19,7 @@ class Submission(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):
     memory_mb: int = 0
     gpus: int = 0
     declared_s: int | None = None
+    reduced: float | None = None  # only of a run in a reduced mode: its share of the full run time
 
 
 class JobRun(Struct, frozen=True, kw_only=True, gc=False):

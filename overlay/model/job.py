@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from overlay.model.data import Inputs
 from overlay.model.estimate import Estimate
+from overlay.model.mode import Reducible
 from overlay.model.resources import Resources
 from overlay.model.workflow import Standing
 
@@ -37,6 +38,7 @@ class JobClass(Struct, frozen=True, kw_only=True):
     workflow: str = ""
     standing: Standing | None = None  # in that workflow, of the node with the longest way to go
     inputs: Inputs | None = None
+    reducible: Reducible | None = None
 
     @property
     def allows_delay(self) -> bool:

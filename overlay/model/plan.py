@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from overlay.model.drone import Drone
+from overlay.model.mode import Reduction
 from overlay.model.site import Shape
 from overlay.model.timetable import Timetable
 
@@ -94,4 +95,5 @@ class Plan(Struct, frozen=True, kw_only=True):
     waits: dict[str, str] = field(default_factory=dict)  # by job class: why some of its jobs get no drone
     memory: dict[str, float] = field(default_factory=dict)  # comes back in the next snapshot
     timetable: Timetable | None = None  # likewise, but it need not outlast a restart
+    reductions: tuple[Reduction, ...] = ()  # added around the policy, by policy/modes.py
     failure: str | None = None  # why the configured policy did not make this plan

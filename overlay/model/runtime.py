@@ -1,5 +1,7 @@
 """How long a drone must have left to take a job."""
 
+import math
+
 from overlay.model.job import RuntimeBasis
 
 DEFAULT_RUNTIME_S = 1800
@@ -15,6 +17,14 @@ def default_runtime(configured_s: int | None, longest_s: int) -> int:
 def most_to_ask(longest_s: int) -> int:
     """Asking for every last second would shut a job out of a drone that is a little slow to boot."""
     return longest_s - min(longest_s // 10, 600)
+
+
+def band(limit: float | None, since: float) -> tuple[int, int] | None:
+    """Equal for times that differ by at most an eighth of how far ahead they were."""
+    if limit is None:
+        return None
+    step = 2 ** int(math.log2(max(1, (limit - since) / 8)))
+    return step, int(limit // step)
 
 
 def needed_runtime(

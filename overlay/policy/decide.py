@@ -51,16 +51,23 @@ def decide(snapshot: Snapshot) -> Plan:
     if awaited := {job.id: LOCATING for job in snapshot.jobs if job.inputs and job.inputs.awaited}:
         plan = decide(replace(snapshot, jobs=tuple(job for job in snapshot.jobs if job.id not in awaited)))
         return replace(plan, waits=plan.waits | awaited)
-    if snapshot.gangs or any([drone.job_class.startswith(PREFIX) for drone in snapshot.drones]):
+    policy = _with_modes if any(job.reducible for job in snapshot.jobs) else _plan
+    if snapshot.gangs or snapshot.stale or any([drone.job_class.startswith(PREFIX) for drone in snapshot.drones]):
         from overlay.policy.gangs.around import with_gangs
 
-        return enforce(snapshot, with_gangs(snapshot, _plan))
-    return enforce(snapshot, _plan(snapshot))
+        return enforce(snapshot, with_gangs(snapshot, policy))
+    return enforce(snapshot, policy(snapshot))
 
 
 def decide_instead(snapshot: Snapshot, cause: str) -> Plan:
     """By the default policy, because the snapshot's own has failed."""
     return replace(decide(_by_default(snapshot)), failure=_failure(snapshot, cause))
+
+
+def _with_modes(snapshot: Snapshot) -> Plan:
+    from overlay.policy.modes import with_modes
+
+    return with_modes(snapshot, _plan)
 
 
 def _plan(snapshot: Snapshot) -> Plan:

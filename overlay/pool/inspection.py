@@ -6,7 +6,7 @@ from classad2 import ClassAd
 
 from overlay.model.gang import PARALLEL
 from overlay.model.wording import one_line
-from overlay.pool import ads
+from overlay.pool import ads, modes
 from overlay.pool.messages import Inspect, JobReport
 from overlay.pool.queue import IDLE, UNIVERSES, Queue
 from overlay.pool.watcher import Watcher
@@ -16,7 +16,7 @@ STATUSES = {1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6:
 UNIVERSE_NAMES = {7: "scheduler", 9: "grid", 12: "local"}
 PROJECTION = [
     *("ClusterId", "ProcId", "JobStatus", "JobUniverse", "HoldReason", "RemoteHost", "LastRemoteHost"),
-    *("OverlayNotBefore", "OverlayWaitReason"),
+    *("OverlayNotBefore", "OverlayWaitReason", modes.CHOICE, *modes.ATTRIBUTES),
 ]
 
 
@@ -63,4 +63,6 @@ def report_on(watcher: Watcher, queue: Queue, ad: ClassAd) -> JobReport:
         leeway=leeway,
         not_before=at if 0 < (at := ads.number(ad, "OverlayNotBefore") or 0) < 1e10 else None,
         wait_reason=one_line(ads.text(ad, "OverlayWaitReason")),
+        mode=modes.mode_of(ad),
+        reduced=modes.reduced_runtime(ad) is not None,
     )

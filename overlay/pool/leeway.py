@@ -1,6 +1,5 @@
 """The delay that a job's owner allows, from OverlayMaxDelay and OverlayDeadline as people write them."""
 
-import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -51,14 +50,6 @@ def tighter(one: Leeway | None, other: Leeway | None) -> Leeway | None:
         max_delay_s=min(filter(None, (one.max_delay_s, other.max_delay_s)), default=None),
         deadline=min(filter(None, (one.deadline, other.deadline)), default=None),
     )
-
-
-def band(limit: float | None, since: float) -> tuple[int, int] | None:
-    """Equal for times that differ by at most an eighth of how far ahead they were."""
-    if limit is None:
-        return None
-    step = 2 ** int(math.log2(max(1, (limit - since) / 8)))
-    return step, int(limit // step)
 
 
 def _value(ad: ClassAd, name: str, source: str, queued_at: int) -> bool | float | str | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from classad2 import ClassAd, quote
 
 from overlay.model.history import JobRun
-from overlay.pool import ads
+from overlay.pool import ads, modes
 
 
 class WrittenRoute(NamedTuple):
@@ -53,6 +53,7 @@ class Marks(NamedTuple):
     sites: str | None = None  # OverlaySites
     least_s: int = 0
     fallback_s: int = 0
+    reduced: bool = False
 
     @property
     def owners_runtime_s(self) -> int:
@@ -80,7 +81,7 @@ class Marks(NamedTuple):
 
 ATTRIBUTES = (
     *("OverlayRoute", "OverlayRouteExpires", "OverlayRuntime", "OverlaySites"),
-    *("OverlayLeastRuntime", "OverlayFallbackRuntime"),
+    *("OverlayLeastRuntime", "OverlayFallbackRuntime", modes.CHOICE),
 )
 
 
@@ -93,6 +94,7 @@ def marks_of(values: Mapping[str, object], route_source: str) -> Marks:
         sites if isinstance(sites, str) else None,
         ads.as_count(values.get("OverlayLeastRuntime")),
         ads.as_count(values.get("OverlayFallbackRuntime")),
+        values.get(modes.CHOICE) == modes.REDUCED,
     )
 
 

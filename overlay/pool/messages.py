@@ -9,6 +9,7 @@ from overlay.model.data import Federation, Read
 from overlay.model.gang import Gang
 from overlay.model.history import JobRun, Submission
 from overlay.model.job import JobClass
+from overlay.model.mode import Mode, Reduction
 from overlay.model.plan import Order, Route
 from overlay.model.resources import Resources
 from overlay.model.site import Shape
@@ -134,6 +135,8 @@ class JobReport(Struct, frozen=True, kw_only=True):
     leeway: Leeway | None = None
     not_before: float | None = None  # while the route that it carries puts it off
     wait_reason: str = ""
+    mode: Mode | str | None = None  # its reduced one, or what is wrong with that
+    reduced: bool = False  # it is told to run in that
     gang: Gang | None = None  # if it is a parallel job that waits
 
 
@@ -172,6 +175,7 @@ class Steer(Struct, tag=True):
     braked: tuple[str, ...] = ()  # drones that are to keep their brakes on
     reasons: dict[str, str] | None = None  # by class, as the routes know it: why its jobs wait
     board: str | None = None  # packed, if it is due. An empty one withdraws it
+    reductions: tuple[Reduction, ...] = ()
 
 
 class Inspect(Struct, tag=True):

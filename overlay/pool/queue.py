@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from overlay.config.start import DECLARED_RUNTIME
 from overlay.model.gang import PARALLEL
 from overlay.model.history import JobRun, Submission
+from overlay.model.mode import Mode
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
-from overlay.pool import ads, leeway, marks
+from overlay.pool import ads, leeway, marks, modes
 from overlay.pool.dagmen import DagMen, Link, link_of
 from overlay.pool.marks import Marks
 from overlay.pool.messages import Leeway
@@ -34,6 +35,7 @@ MATCHED = (
 PERSONAL = (
     *("ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "ServerTime", "RemoteHost", "NumJobStarts"),
     *("LastRemoteWallClockTime", "OverlayGuess", *marks.ATTRIBUTES, *leeway.ATTRIBUTES, "DAGManJobId"),
+    *modes.ATTRIBUTES,
 )
 # Likewise, unless a slot's START reads them.
 COMMAND = ("AcctGroupUser", "Cmd", "Arguments", "Args")
@@ -44,7 +46,7 @@ DESCRIPTIVE = (
 _APART = {name.lower(): name for name in (*PERSONAL, *DESCRIPTIVE)}
 _COUNTS = ("EnteredCurrentStatus", "LastRemoteWallClockTime", "NumJobStarts", "NumShadowStarts", "JobCurrentStartDate")
 _MARKS, UNMARKED = frozenset(marks.ATTRIBUTES), Marks()
-_LEEWAY = frozenset(leeway.ATTRIBUTES)
+_LEEWAY, _MODES = frozenset(leeway.ATTRIBUTES), frozenset(modes.ATTRIBUTES)
 FORBIDDING = ("false", "0", "0.0", "no", "n", "off", "never")
 # Removed and edited jobs show only in a full scan, which may take this share of the schedd's and our time.
 SCAN_SHARE = 0.05
@@ -84,6 +86,12 @@ class Waiting(NamedTuple):
     tries: int
     marks: Marks
     outrun_s: int  # the time of a route that its last run outlasted
+    mode: Mode | str | None = None  # its reduced one, or what is wrong with that
+
+    @property
+    def keeps_its_mode(self) -> bool:
+        """The state that it has saved is that of one mode."""
+        return self.profile.resumes and self.starts > 0
 
     @property
     def least_s(self) -> int:
@@ -223,6 +231,7 @@ class Queue:
             written = written._replace(sites="")
         queued_at = ads.as_count(values.get("QDate"))
         own_leeway = None if _LEEWAY.isdisjoint(names) else leeway.leeway_of(ad, queued_at)
+        mode = None if _MODES.isdisjoint(names) else modes.mode_of(ad)
         link = link_of(ad) if "DAGManJobId" in values else None
         if isinstance(listed := values.get("TransferInput"), str) and "://" in listed and (files := files_in(listed)):
             self.inputs[job] = files
@@ -255,7 +264,7 @@ class Queue:
             ran_s = outrun_s = 0
         may_guess = _may_guess(values.get("OverlayGuess"))
         apart = since or time.time(), queued_at, own_leeway, link
-        return Waiting(profile, *apart, submission, may_guess, ran_s, starts, tries, written, outrun_s)
+        return Waiting(profile, *apart, submission, may_guess, ran_s, starts, tries, written, outrun_s, mode)
 
     def _run(self, job: str, submission: Submission, slot: str, started_at: float) -> JobRun:
         drone = ads.drone_in(slot, self._instance)

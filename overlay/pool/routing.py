@@ -10,6 +10,7 @@ from classad2 import quote
 from overlay.model.job import JobClass
 from overlay.model.plan import Route
 from overlay.model.wording import one_line, span
+from overlay.pool import modes
 from overlay.pool.marks import Marks, WrittenRoute
 from overlay.pool.queue import JobId, Queue, Waiting
 from overlay.pool.selection import selecting
@@ -69,11 +70,13 @@ def written(route: Route, instance: str, job_class: JobClass, job: Waiting) -> W
     )
 
 
-def wanted(job: Waiting, route: WrittenRoute | None, instance: str, fallback_s: int, lease: Lease) -> Marks:
+def wanted(
+    job: Waiting, route: WrittenRoute | None, instance: str, fallback_s: int, lease: Lease, *, reduced: bool
+) -> Marks:
     marks = job.marks
     if marks.route and marks.route.by != instance and (route is None or marks.holds(lease.now)):
         return marks
-    marks = marks._replace(least_s=job.least_s, fallback_s=fallback_s)
+    marks = marks._replace(least_s=job.least_s, fallback_s=fallback_s, reduced=reduced)
     if route is None:
         return marks._replace(expires_at=0) if marks.route and marks.holds(lease.now) else marks
     # A route from before there was OverlayRoute lasts for longer than any that we write.
@@ -131,6 +134,10 @@ def _edits(job: Waiting, new: Marks, reason: str) -> Iterator[Edit]:
     if new.fallback_s != old.fallback_s:
         yield Edit(2, "OverlayFallbackRuntime", str(new.fallback_s))
     unstarted = f"JobStatus == 1 && (NumShadowStarts ?: 0) =?= {job.tries}"
+    if new.reduced != old.reduced:
+        # A job is never in its full mode while it has a route that counts on the reduced one.
+        stage, mode = (2, modes.REDUCED) if new.reduced else (7, modes.FULL)
+        yield Edit(stage, modes.CHOICE, quote(mode), unstarted)
     if new.route and new.route != old.route:
         # No drone reads the reason, and it is not read back: a change in its wording alone costs no edit.
         was_put_off = old.route and old.route.not_before

@@ -90,16 +90,20 @@ class Steering:
     def _changes(self, queue: Queue, request: Steer, cycle_s: float) -> Iterator[Change]:
         instance, lease = self._watcher.instance, _lease(queue, cycle_s)
         routes, unjudged = {route.job_class: route for route in request.routes}, set(request.unjudged)
+        due_before = {step.job_class: step.due_before for step in request.reductions}
         for job_class, home, ids in self._watcher.members.values():
             if home is not queue or (job_class.inputs and job_class.inputs.awaited):
                 continue
             parts = request.parts.get(job_class.id, {})
-            alike: dict[tuple[str, bool, tuple[object, ...]], list[JobId]] = {}
+            alike: dict[tuple[str, bool, bool, tuple[object, ...]], list[JobId]] = {}
             for job_id in ids:
                 if (job := queue.waiting.get(job_id)) and not (unjudged and (job_class.id, job_id[0]) in unjudged):
                     part, state = parts.get(job_id[0], job_class.id), (job.starts, job.tries, job.marks, job.outrun_s)
-                    alike.setdefault((part, _is_screened(job, request.screening), state), []).append(job_id)
-            for (part, screened, _), group in alike.items():
+                    reduced = job.marks.reduced and job.keeps_its_mode
+                    if part in due_before and (terms := self._watcher.reducible(queue, job)):
+                        reduced = terms.first_deadline < due_before[part]
+                    alike.setdefault((part, _is_screened(job, request.screening), reduced, state), []).append(job_id)
+            for (part, screened, reduced, _), group in alike.items():
                 job, route = queue.waiting[group[0]], routes.get(part)
                 fallback_s = self._watcher.matcher.fallback_s(job, job_class)
                 if screened and route is None:
@@ -107,7 +111,7 @@ class Steering:
                     plain_s = job.profile.declared_s or self._watcher.matcher.interest.default_runtime_s
                     route = Route(job_class=part, runtime_s=max(plain_s, fallback_s), reason="")
                 ours = routing.written(route, instance, job_class, job) if route and not job.marks.is_owners else None
-                marks = routing.wanted(job, ours, instance, fallback_s, lease)
+                marks = routing.wanted(job, ours, instance, fallback_s, lease, reduced=reduced)
                 if marks != job.marks:
                     yield Change(group, job, marks, route.reason if route else "")
 

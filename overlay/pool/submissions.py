@@ -4,21 +4,24 @@ import math
 from functools import lru_cache
 
 from classad2 import ClassAd, ExprTree
+from msgspec.structs import replace
 
 from overlay.model.history import Submission
 from overlay.model.site import shape_key
-from overlay.pool import ads
+from overlay.pool import ads, modes
 from overlay.predict.submission import describe
 
 _AMOUNTS = ("RequestCpus", "RequestMemory", "RequestGPUs", "MaxRuntime", "AllowedExecuteDuration")
 SUBMISSION_PROJECTION = (
     *("Owner", "AcctGroupUser", "AcctGroup", "AccountingGroup", "Cmd", "Args", "Arguments"),
-    *_AMOUNTS,
+    *(*_AMOUNTS, modes.CHOICE, *modes.ATTRIBUTES),
 )
 
 
 def submission_of(ad: ClassAd) -> Submission:
-    return as_run_by(requests_of(ad), *(ads.text(ad, name) for name in ("AcctGroupUser", "Cmd", "Arguments", "Args")))
+    """Of a job that has started."""
+    found = as_run_by(requests_of(ad), *(ads.text(ad, name) for name in ("AcctGroupUser", "Cmd", "Arguments", "Args")))
+    return replace(found, reduced=share) if (share := modes.reduced_runtime(ad)) else found
 
 
 def requests_of(ad: ClassAd) -> Submission:

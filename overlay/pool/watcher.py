@@ -9,7 +9,9 @@ from classad2 import ClassAd
 from overlay.model.data import mean_of
 from overlay.model.history import Submission
 from overlay.model.job import JobClass
+from overlay.model.mode import Mode, Reducible, reducible_by, together
 from overlay.model.resources import NOTHING, Resources
+from overlay.model.runtime import band
 from overlay.pool import ads, leeway
 from overlay.pool.gangs import Seen, gangs_in
 from overlay.pool.inputs import Homes
@@ -109,6 +111,12 @@ class Watcher:
         given = lineage.leeway_for(job.leeway, job.queued_at) if lineage else job.leeway
         return given or leeway.by_default(self.matcher.interest.max_delays_s, group)
 
+    def reducible(self, queue: Queue, job: Waiting) -> Reducible | None:
+        if not isinstance(job.mode, Mode) or job.keeps_its_mode:
+            return None
+        its = self.leeway(queue, job, job.submission.group)
+        return reducible_by(job.mode, its.deadline if its else None)
+
     def _find_schedds(self) -> None:
         listed = {ads.text(ad, "Name"): ad for ad in self.collector.locateAll(htcondor2.DaemonType.Schedd)}
         for name, location in listed.items():
@@ -121,6 +129,7 @@ class Watcher:
         now = time.time()
         alike: dict[tuple[object, ...], list[JobId]] = {}
         limits: dict[JobId, tuple[float | None, float | None]] = {}
+        reducible: dict[JobId, Reducible] = {}
         has_defaults, inputs = bool(self.matcher.interest.max_delays_s), self.homes.of(queue)
         for job_id, job in queue.waiting.items():
             timing: tuple[object, ...] = ()
@@ -128,16 +137,19 @@ class Watcher:
                 timing = (lineage.workflow,)  # the daemon, which has the graph, tells its nodes apart
             elif (has_defaults or job.leeway) and (its := self.leeway(queue, job, job.submission.group)) and its.allows:
                 limits[job_id] = its.max_delay_s and job.queued_at + its.max_delay_s, its.deadline
-                timing = tuple(leeway.band(limit, job.queued_at) for limit in limits[job_id])
+                timing = tuple(band(limit, job.queued_at) for limit in limits[job_id])
+            if job.mode and (terms := self.reducible(queue, job)):
+                reducible[job_id] = terms
+                timing = (*timing, terms.runtime, band(terms.first_deadline, job.queued_at))
             if inputs and job_id in inputs:
                 timing = (*timing, inputs[job_id].sort)
             alike.setdefault((timing, job.profile, *job[5:]), []).append(job_id)
         classes: dict[tuple[object, ...], list[JobId]] = {}
-        for (band, *_), ids in alike.items():
+        for (apart, *_), ids in alike.items():
             job = queue.waiting[ids[0]]
             runtime = self.matcher.runtime(job, self.matcher.fit(job.profile), now)
             key = job.profile.digest, *runtime, job.submission, job.may_guess, job.least_s, self._is_ours(job, now)
-            classes.setdefault((*key, band) if band else key, []).extend(ids)
+            classes.setdefault((*key, apart) if apart else key, []).extend(ids)
         kinds: dict[str, tuple[str, ...]] = {}
         for alike_in, ids in classes.items():
             job = queue.waiting[ids[0]]
@@ -168,6 +180,7 @@ class Watcher:
                 deadline=deadline,
                 workflow=lineage.workflow if lineage else "",
                 inputs=mean_of([inputs[job_id] for job_id in ids]) if ids[0] in inputs else None,
+                reducible=together([reducible[job_id] for job_id in ids]) if ids[0] in reducible else None,
             )
             yield job_class, ids
 

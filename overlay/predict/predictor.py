@@ -121,6 +121,8 @@ class Predictor:
         waiting = self._waiting.pop(job, None)
         if job in self._running:
             self.forget(job)
+        if submission.reduced:  # its time says nothing sure of the full job's, so it is as if it had never run
+            return
         facts, bound_s = waiting or (self._view(submission, at).facts, self._bounds_s.get(submission))
         lineage = self._register.lineage(submission, at)
         lineage.start(at)

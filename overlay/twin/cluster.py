@@ -108,13 +108,14 @@ class Cluster:
         self._first_runs += index not in self._killed
         self.running_cores[claim.owner] += claim.need.cores
         self._touched.add(pilot)
-        self._learner.started(index, pilot.record, self._trace.epoch + tenant.start_s)
         job, begins_s = self._trace.jobs[index], tenant.start_s
+        reduced = job.mode.runtime if job.mode and index in self._queue.reduced else None
+        self._learner.started(index, pilot.record, self._trace.epoch + tenant.start_s, reduced)
         if job.inputs:
             site = pilot.record.site
             begins_s += (read_s := true_link(self._world, site).seconds(job.inputs, site))
             self._learner.reads[index] = site, read_s
-        self._due_s[index] = end = begins_s + job.runtime_s / (speed or pilot.speed)
+        self._due_s[index] = end = begins_s + job.runtime_s * (reduced or 1) / (speed or pilot.speed)
         heappush(self._events, (end, claim.turn, next(self._order), self._finish_job, pilot, index))
 
     def wind_down(self, now: float) -> None:

@@ -109,4 +109,5 @@ class Driver:
         self.steered, self._steps = (plan.routes, plan.orders) != self._steps, (plan.routes, plan.orders)
         self.acted = bool(plan.launches or plan.cancels or plan.drains)
         self._queue.route(plan.routes)
+        self._queue.reduce(plan.reductions)
         self._cluster.order(plan.orders)

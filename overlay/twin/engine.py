@@ -99,6 +99,7 @@ def simulate(
         ready_s=queue.ready_s,
         unfinished=dict(queue.unfinished),
         decision_s=driver.decision_s,
+        reduced=frozenset(queue.reduced),
         failures=dict(driver.failures),
     )
 

@@ -32,14 +32,18 @@ class _Running(NamedTuple):
     shape: str
     started_at: float
     estimate: Estimate | None
+    share: float  # of the full run time
 
 
 class Learner:
     def __init__(self, setup: Setup, trace: Trace, policy: PolicySettings) -> None:
         self._trace, self._default_s, self._hints = trace, setup.default_runtime_s, setup.speed_hints
-        self._predictor = Predictor(setup.speed_hints) if predicts(policy) else None
+        learns = predicts(policy) or (policy.prediction and any(job.mode for job in trace.jobs))
+        self._predictor = Predictor(setup.speed_hints) if learns else None
+        self._told = self._predictor if predicts(policy) else None  # else it only serves the choice of modes
         self._by_ends = plans_by_ends(policy)
         self._times_starts = self._by_ends or any(site.downtimes for site in setup.config.sites.values())
+        self._times_starts |= any(job.due_in_s for job in trace.jobs)
         self._start_times, self._throughput, self._config = StartTimes(), Throughput(), setup.config
         self.reads: dict[int, tuple[str, float]] = {}  # by running job: its site, and how long its inputs take
         self._estimates: dict[Submission, tuple[Estimate | None, float]] = {}  # with when each was made
@@ -50,13 +54,15 @@ class Learner:
         self.ends_at: dict[int, float] = {}  # by running job, as expected
         self._marked: dict[str, tuple[Site, Site, float]] = {}  # as given, as marked, and when
 
-    def started(self, index: int, drone: Drone, at: float) -> None:
+    def started(self, index: int, drone: Drone, at: float, reduced: float | None = None) -> None:
         estimate = None
         if self._predictor:
-            self._predictor.started(index, submission := submission_of(self._trace.jobs[index]), drone.shape_key, at)
-            estimate = self._estimates.get(submission, (None, 0))[0]
+            submission = submission_of(self._trace.jobs[index])
+            as_run = replace(submission, reduced=reduced) if reduced else submission
+            self._predictor.started(index, as_run, drone.shape_key, at)
+            estimate = self._estimates.get(submission, (None, 0))[0] if self._told else None
         if self._by_ends:
-            self._running[index] = _Running(drone.name, drone.shape_key, at, estimate)
+            self._running[index] = _Running(drone.name, drone.shape_key, at, estimate, reduced or 1)
             heappush(self._due, (at, index, at))
 
     def ended(self, index: int, at: float, *, finished: bool) -> None:
@@ -85,8 +91,8 @@ class Learner:
                     running.estimate,
                     cores=job.cores,
                     started_at=started_at,
-                    plain_s=job.declared_s or self._default_s,
-                    speed=self._speed(running.shape),
+                    plain_s=running.share * (job.declared_s or self._default_s),
+                    speed=self._speed(running.shape) / running.share,
                     now=now,
                 )
                 self.ends_at[index] = seen.ends_at
@@ -99,7 +105,7 @@ class Learner:
             yield name, jobs
 
     def estimates(self, submissions: Sequence[Submission], now: float) -> list[Estimate | None]:
-        return self._predictor.estimates(submissions, now) if self._predictor else [None] * len(submissions)
+        return self._told.estimates(submissions, now) if self._told else [None] * len(submissions)
 
     def estimated(self, lines: Sequence[Line], now: float) -> list[JobClass]:
         if self._predictor:
@@ -110,18 +116,21 @@ class Learner:
                 self._estimates |= {s: (e, now) for s, e in zip(new, self._predictor.estimates(new, now), strict=True)}
             for line in lines:
                 if line.submission and (estimate := self._estimates[line.submission][0]) is not line.view.estimate:
-                    line.view = replace(line.view, estimate=estimate)
+                    if self._told:
+                        line.view = replace(line.view, estimate=estimate)
+                    elif terms := line.view.reducible:
+                        line.view = replace(line.view, reducible=replace(terms, estimate=estimate))
         return [line.view for line in lines]
 
     def marked(self, site: Site, now: float) -> Site:
         if not self._times_starts:
             return site
         if (last := self._marked.get(site.name)) is None or last[0] is not site or now - last[2] >= SHAPES_LAST_S:
-            speeds = self._predictor.speeds if self._predictor else {}
+            speeds = self._told.speeds if self._told else {}
             shapes = (paced(self._start_times.marked(shape, now), speeds) for shape in site.shapes)
             link = site.link and self._throughput.marked(site.name, site.link, now)
             last = self._marked[site.name] = site, replace(site, shapes=tuple(shapes), link=link), now
         return last[1]
 
     def _speed(self, shape_key: str) -> float:
-        return (self._predictor.speeds if self._predictor else self._hints).get(shape_key, 1.0)
+        return (self._told.speeds if self._told else self._hints).get(shape_key, 1.0)

@@ -12,9 +12,10 @@ from overlay.model.data import mean_of
 from overlay.model.gang import Gang
 from overlay.model.history import Submission
 from overlay.model.job import JobClass, RuntimeBasis
+from overlay.model.mode import Reducible, Reduction, reducible_by, together
 from overlay.model.plan import Route
 from overlay.model.resources import Resources
-from overlay.model.runtime import most_to_ask, needed_runtime
+from overlay.model.runtime import band, most_to_ask, needed_runtime
 from overlay.model.workflow import Stage
 from overlay.twin.allowances import Allowances, Terms
 from overlay.twin.resume import Start
@@ -64,6 +65,8 @@ class Queue:
         self._stages: tuple[float, tuple[Stage, ...]] = (-math.inf, ())
         self.lines: dict[tuple[object, ...], Line] = {}
         self.ready_s: list[float | None] = [None] * len(trace.jobs)
+        self._reducible: dict[int, Reducible] = {}
+        self.reduced: set[int] = set()  # the jobs that are told so
         self.unfinished: Counter[str] = Counter()
         self.settled = 0  # done, or given up
         self._world, self._trace, self._start, self._slo_s = world, trace, start, slo_s
@@ -138,6 +141,13 @@ class Queue:
         for line in self.lines.values():
             line.route = by_class.get(line.view.id)
 
+    def reduce(self, reductions: tuple[Reduction, ...]) -> None:
+        due_before = {step.job_class: step.due_before for step in reductions}
+        for line in self.lines.values() if self._reducible else ():
+            for index, _ in line.jobs if line.view.reducible else ():
+                late = self._reducible[index].first_deadline < due_before.get(line.view.id, 0)
+                (self.reduced.add if late else self.reduced.discard)(index)
+
     def classes(self) -> list[Line]:
         """A plan routes a class as a whole, so `route` must follow before the next match."""
         for returning in self._returning:
@@ -150,6 +160,8 @@ class Queue:
             else:
                 line.jobs += fresh.jobs
         for line in self.lines.values():
+            if line.view.reducible:
+                line.view = replace(line.view, reducible=together([self._reducible[index] for index, _ in line.jobs]))
             since = self._trace.epoch + line.jobs[0][1]
             if line.view.count != len(line.jobs) or line.view.waiting_since != since:
                 line.view = replace(line.view, count=len(line.jobs), waiting_since=since)
@@ -213,17 +225,26 @@ class Queue:
             routed_s=self._allowed_s.get(index, 0),
             longest_s=longest_s,
         )
-        if not shapes or runtime_s > min(longest_s, reachable_s):
+        deadline = None if job.due_in_s is None else self._trace.epoch + job.submit_s + job.due_in_s
+        reducible, asks_s = job.mode and reducible_by(job.mode, deadline), runtime_s
+        if reducible and basis == "declared" and runtime_s > longest_s:
+            asks_s = math.ceil(runtime_s * reducible.runtime)
+        if not shapes or asks_s > min(longest_s, reachable_s):
             self._give_up(index, _why_unfit(shapes, basis, runtime_s <= longest_s, job))
             return
         if basis == "restarted":
             self._allowed_s[index] = runtime_s
         least_s = min(self._least_s.get(index, 0), most_to_ask(longest_s))
-        submission = submission_of(job) if self._predicted else None
+        submission = submission_of(job) if self._predicted or reducible else None
         key: tuple[object, ...] = (job.owner, need, shapes, runtime_s, basis, least_s, submission)
         ready_at = self._trace.epoch + (self.ready_s[index] or 0)
         if terms := self._allowances and self._allowances.enter(index, ready_at):
+            if deadline is not None and terms.start_by is not None:
+                terms = terms._replace(start_by=min(terms.start_by, deadline - runtime_s))
+                key = (*key, band(deadline, ready_at))
             self._terms[index], key = terms, (*key, terms.sort)
+        if reducible:
+            self._reducible[index], key = reducible, (*key, reducible.runtime, band(deadline, ready_at))
         if inputs := job.inputs if self._located else None:
             key = (*key, inputs.sort)
         class_id = self._class_ids.setdefault(key, f"class-{len(self._class_ids)}")
@@ -243,6 +264,7 @@ class Queue:
                 least_s=least_s,
                 workflow=job.workflow if terms else "",
                 inputs=inputs,
+                reducible=reducible,
             )
             self.lines[key] = Line(key, view, submission, max(least_s, job.declared_s or self._default_runtime_s))
         self.lines[key].jobs.append((index, since))

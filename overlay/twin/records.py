@@ -39,6 +39,7 @@ class Run(Struct, kw_only=True):
     ready_s: list[float | None]  # for each job of the trace: when it entered the queue, if it ever did
     unfinished: dict[str, int]  # jobs, by reason
     decision_s: list[float]  # the real time that each plan took: the only part that differs between two runs
+    reduced: frozenset[int] = frozenset()  # the jobs whose last attempt was in their reduced mode
     failures: dict[str, int] = {}  # plans that the default policy made instead, by cause
 
     @property

@@ -47,7 +47,8 @@ class Finding(NamedTuple):
 
 
 def kind_of(submission: Submission) -> Kind:
-    return submission.executable, submission.cores, submission.gpus, submission.memory_mb
+    program = f"{submission.executable} reduced" if submission.reduced else submission.executable
+    return program, submission.cores, submission.gpus, submission.memory_mb
 
 
 def site_of(node: str) -> str:

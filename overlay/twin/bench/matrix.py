@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from overlay.model.wording import counted, span
 from overlay.twin.bench.cells import Cell, by_cell
 from overlay.twin.bench.federations import load_federation
 from overlay.twin.bench.load import generate
+from overlay.twin.bench.modes import Service, means, with_deadlines
 from overlay.twin.bench.samples import Result, Slo, measure
+from overlay.twin.bench.significance import Estimate
 from overlay.twin.bench.standings import Standings, standings
 from overlay.twin.engine import simulate
 from overlay.twin.tuned import settings_for
@@ -39,6 +42,7 @@ class Matrix(Struct, frozen=True, kw_only=True):
     slo_s: float
     window_cycles: int
     closed_loop: bool
+    modes: bool | None = None  # unless None, jobs have deadlines
 
     def cases(self) -> list[Case]:
         axes = product(self.federations, self.patterns, self.loads, range(self.seeds), self.policies)
@@ -58,6 +62,7 @@ class Bench(Struct, frozen=True, kw_only=True):
     overall: Standings
     groups: dict[str, Standings]  # each federation, pattern and load on its own, where there are several
     cells: list[Cell]
+    service: dict[str, dict[str, Estimate | None]]  # by policy, if jobs have deadlines
     notes: list[str]
 
 
@@ -93,6 +98,9 @@ def conclude(matrix: Matrix, results: Sequence[Result]) -> Bench:
         overall=standings(overall),
         groups={name: standings(group) for name, group in groups.items()},
         cells=by_cell(bills),
+        service={
+            name: means(found) for name, own in overall.items() if (found := [r.service for r in own if r.service])
+        },
         notes=notes,
     )
 
@@ -102,7 +110,8 @@ def write_runs(path: Path, matrix: Matrix, results: Sequence[Result]) -> None:
     measures = ("bill", "jobs", "unfinished", "raw_slo", "steady_slo", "switch_cost")
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow((*Case._fields, *measures, "decision_mean_ms", "decision_p99_ms"))
+        scores = () if matrix.modes is None else Service.__struct_fields__
+        writer.writerow((*Case._fields, *measures, "decision_mean_ms", "decision_p99_ms", *scores))
         for case, result in zip(matrix.cases(), results, strict=True):
             (sample,) = result.samples
             raw = sample.met / sample.jobs
@@ -111,6 +120,7 @@ def write_runs(path: Path, matrix: Matrix, results: Sequence[Result]) -> None:
                 *(sample.bill, sample.jobs, sum(result.unfinished.values())),
                 *(raw, steady, None if steady is None else steady - raw),
                 *(result.decision_mean_ms, result.decision_p99_ms),
+                *(astuple(result.service) if result.service else ()),
             )
             writer.writerow((*case, *("" if value is None else round(value, 6) for value in values)))
 
@@ -120,5 +130,6 @@ def _run(matrix: Matrix, case: Case) -> Result:
     load = generate(world, case.pattern, case.load, case.seed, matrix.hours)
     policy = settings_for(case.policy, world.setup.policy, scenario=f"{case.federation} at {case.load:g}")
     closed_loop_slo_s = matrix.slo_s if matrix.closed_loop else None
-    run = simulate(world, load.trace, policy, seed=case.seed, closed_loop_slo_s=closed_loop_slo_s)
+    trace = load.trace if matrix.modes is None else with_deadlines(load.trace, str(case[:-1]), modes=matrix.modes)
+    run = simulate(world, trace, policy, seed=case.seed, closed_loop_slo_s=closed_loop_slo_s)
     return measure(run, Slo(matrix.slo_s, matrix.window_cycles * world.setup.config.cycle_s, load.changes_s))

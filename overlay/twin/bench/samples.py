@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from overlay.twin.bench.modes import Service, service
 from overlay.twin.figures import allowed_s, figures, waits
 from overlay.twin.records import Attempt, DroneRecord, Run
 
@@ -33,6 +34,7 @@ class Result(Struct, frozen=True, kw_only=True):
     decision_mean_ms: float
     decision_p99_ms: float
     failed_plans: int = 0  # which the default policy made instead
+    service: Service | None = None  # if jobs have deadlines
 
 
 def measure(
@@ -67,6 +69,7 @@ def measure(
     return Result(
         samples=samples,
         unfinished=run.unfinished,
+        service=service(run),
         failed_plans=sum(run.failures.values()),
         decision_mean_ms=float(decision_ms.mean()),
         decision_p99_ms=float(np.percentile(decision_ms, 99)),

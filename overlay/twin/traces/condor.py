@@ -16,7 +16,7 @@ COMMAND = (
     "condor_history -json -attributes ClusterId,ProcId,JobStatus,JobUniverse,QDate,JobStartDate,JobCurrentStartDate,"
     "CompletionDate,CommittedTime,LastRemoteWallClockTime,RemoteWallClockTime,RequestCpus,CpusProvisioned,"
     "RequestMemory,RequestGPUs,MaxRuntime,AllowedExecuteDuration,Owner,AcctGroup,Cmd,Args,Arguments,"
-    "RemoteUserCpu,RemoteSysCpu,MaxHosts"
+    "RemoteUserCpu,RemoteSysCpu,MaxHosts,OverlayMode,OverlayReducedRuntime"
 )
 ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*)\s*=(.*)")
 REMOVED, COMPLETED = 3, 4
@@ -97,6 +97,11 @@ def _job(ad: Ad, draft: Draft) -> TraceJob | str:
             return NO_RUNTIME
     if fact("JobUniverse") == LOCAL_UNIVERSE:
         draft.note("Local-universe jobs are replayed like the others, although they ran on the access point.")
+    if ad.get("overlaymode") == "reduced":
+        if not re.fullmatch(r"0?\.0*[1-9]\d*", share := ad.get("overlayreducedruntime", "")):
+            return "ran in a reduced mode, for an unknown share of its time"
+        runtime_s /= float(share)
+        draft.note("Jobs that ran in a reduced mode are replayed in full, by their OverlayReducedRuntime.")
     submit = draft.instant(ad["qdate"], "QDate")
     return TraceJob(
         id=".".join(str(cells.whole(fact(name), name)) for name in ("ClusterId", "ProcId")),

@@ -9,6 +9,7 @@ from overlay.files import cells
 from overlay.files.table import Table
 from overlay.files.text import Text
 from overlay.model.data import Inputs
+from overlay.model.mode import checked_mode
 from overlay.twin.traces.draft import Draft
 from overlay.twin.traces.trace import TraceJob
 
@@ -25,7 +26,8 @@ COLUMNS: tuple[str, ...] = (
     "parents",
 )
 COLUMNS += ("arguments", "waited", "killed", "cpu_s", "joules", "machine", "input_mb", "input_files", "input_sites")
-COLUMNS += ("machine_count",)
+MODE = ("reduced_runtime", "reduced_quality", "min_quality")
+COLUMNS += ("machine_count", "deadline", *MODE)
 ANSWERS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("", "0", "false", "no"), False)
 
 
@@ -79,4 +81,11 @@ def read(text: Text, draft: Draft) -> None:
             if job.inputs:
                 raise ValueError("input_mb: a parallel job's inputs are not simulated. Empty the cell")
             job = replace(job, machines=machines)
+        if row.get("deadline"):
+            if (due_in_s := draft.instant(row["deadline"], "deadline") - job.submit_s) <= 0:
+                raise ValueError("deadline: it is not after the submission. Give a time, as in submit")
+            job = replace(job, due_in_s=due_in_s)
+        if any(map(row.get, MODE)):
+            runtime, quality, least = (table.number(row[name], name) if row.get(name) else None for name in MODE)
+            job = replace(job, mode=checked_mode((runtime, quality, least), MODE))
         draft.add(job)

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from overlay.model.data import Inputs
 from overlay.model.history import Submission
+from overlay.model.mode import Mode
 from overlay.model.resources import LEAST_MEMORY_MB, Resources
 from overlay.predict.submission import describe
 
@@ -29,6 +30,8 @@ class TraceJob(Struct, frozen=True, gc=False, kw_only=True):
     machine: str = ""  # the type that it ran on
     inputs: Inputs | None = None  # whose fetching is not part of `runtime_s`
     machines: int = 0  # of a parallel job, each with these cores, memory and GPUs
+    due_in_s: float | None = None  # from its submission to its deadline
+    mode: Mode | None = None  # its reduced one
 
 
 class Trace(Struct):
