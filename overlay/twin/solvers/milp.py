@@ -1,6 +1,6 @@
 """A mixed-integer program in continuous time, on HiGHS.
 
-It is solved twice. At first a site only has to have time for its work in all, which gives a bound, sites and an order.
+It is solved twice. At first a site only has to have time for its work in all, which gives a bound and sites.
 Then every core is followed from task to task, which is exact, and grows with the square of the tasks.
 """
 
@@ -112,8 +112,11 @@ class _Program:
         if result.x is None:
             return None, 0, result.status == 1
         sites = [max((result.x[chosen], s) for s, chosen in at.items())[1] for at in self._at]
-        # Placing them in the order of their starts makes none later, and leaves no error of rounding.
-        ends = in_turn(self._problem, [result.x[start] for start in self._starts], sites)
+        # Placing them in the order of exact starts makes none later, and leaves no error of rounding. The first
+        # program's starts overlap, and may be a worse order than the longest way to the end.
+        by_start = [result.x[start] for start in self._starts]
+        by_way = [-tail - self._problem.times[t][sites[t]] for t, tail in enumerate(self._bounds.tails)]
+        ends = min((in_turn(self._problem, ranks, sites) for ranks in (by_start, by_way)), key=max)
         return (sites, ends), max(0, result.mip_dual_bound) * self._unit_ms, result.status == 1
 
     def _less_end(self, task: int) -> list[tuple[int, float]]:
