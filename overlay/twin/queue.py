@@ -226,7 +226,7 @@ class Queue:
             longest_s=longest_s,
         )
         deadline = None if job.due_in_s is None else self._trace.epoch + job.submit_s + job.due_in_s
-        reducible, asks_s = job.mode and reducible_by(job.mode, deadline), runtime_s
+        reducible, asks_s = reducible_by(job.mode, deadline), runtime_s
         if reducible and basis == "declared" and runtime_s > longest_s:
             asks_s = math.ceil(runtime_s * reducible.runtime)
         if not shapes or asks_s > min(longest_s, reachable_s):
