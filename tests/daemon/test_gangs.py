@@ -2,7 +2,12 @@
 
 import copy
 
+from click.testing import CliRunner
+
+from overlay.cli.main import main
 from overlay.lab.waiting import wait_for
+from overlay.policy.gangs.fit import NEVER
+from tests.client.rig import become_researcher
 
 PARALLEL = 'universe = parallel\n+MaxRuntime = 300\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
 
@@ -112,7 +117,7 @@ def test_a_lost_member_is_replaced_and_a_gang_beyond_the_limits_starts_nothing(o
 
 def test_a_gang_is_given_up_at_its_deadline_runs_at_another_site_and_can_be_removed(overlay):
     overlay.config["sites"]["cheap"] = cheap = copy.deepcopy(overlay.site)
-    cheap["shapes"]["node"]["price"] = 0
+    cheap["shapes"]["node"]["price"] = 0.001
     overlay.shape["price"] = 0.5
     overlay.config["policy"] = {"name": "threshold", "gangs": {"deadline": "15s"}, "prices": {"wait": 0}}
     hold_back(overlay, '[ $n != 1 ] && case "$*" in *lab.cheap.*) true ;; *) false ;; esac')
@@ -123,3 +128,25 @@ def test_a_gang_is_given_up_at_its_deadline_runs_at_another_site_and_can_be_remo
     assert "the parallel job is given up at cheap" in overlay.log
     overlay.lab.run("condor_rm", str(job))
     overlay.wait_until_empty()
+
+
+def test_unlike_members_run_on_the_nodes_of_one_drone_and_a_researcher_is_told_why_another_job_never_will(
+    overlay, monkeypatch, request
+):
+    overlay.lab.add_node()
+    overlay.shape |= {"nodes": 2, "options": {"partition": "pair"}}
+    overlay.site["limits"] = {"cores": 8}
+    overlay.open_gate()
+    job = submit_gang(overlay, "job", 1, "request_cpus = 1\nqueue\nmachine_count = 3\nrequest_cpus = 2")
+    huge = submit_gang(overlay, "huge", 3)
+    overlay.start()
+    assert len(drones_of(overlay, job)) == 1
+    assert members(overlay, "job") == ["0", "1", "2", "3"]
+    assert "of 4 x 2 cores" in overlay.log
+    assert "(3 machines, each with 4 cores" in overlay.command("plan")
+
+    wait_for(lambda: overlay.read(huge, "OverlayReason") == [NEVER], "its reason")
+    become_researcher(overlay.lab, monkeypatch, request)
+    said = CliRunner().invoke(main, ["explain", str(huge)], catch_exceptions=False).output
+    assert NEVER in said
+    assert "hpc/node: it needs 16 cores at once, and the site's limit is 8" in said

@@ -147,6 +147,12 @@ def test_a_gang_is_given_up_at_its_deadline_for_another_site(tmp_path):
     assert HOUR < start_of(done, 0) < HOUR + 600
 
 
+def test_between_two_long_queues_a_gang_does_not_move_for_ever(tmp_path):
+    sites = {name: a_site(twin={"queue_wait": "10h"}) for name in "ab"}
+    done = run(a_world(tmp_path, sites, cycle="5m"), [a_gang()])
+    assert ({drone.site for drone in done.drones}, done.unfinished) == ({"a", "b"}, {})
+
+
 def test_at_its_only_site_a_gang_keeps_its_place_and_is_tried_again_later_and_for_longer(tmp_path):
     done = run(a_world(tmp_path, {"slow": one_by_one("90m")}), [a_gang()])
     first, second, third, _ = done.drones

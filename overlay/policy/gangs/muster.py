@@ -195,12 +195,15 @@ class Muster:
         if any(self._is_worn(drone, gang) for drone in team):
             return "its first drone no longer has the time to run it"
         if deadline is None:
-            # A place in a queue costs nothing, and is left only for a site that has not been tried.
-            overdue = self._now - min(drone.requested_at for drone in team) >= self._patience_s(gang, site)
+            # A place in a queue costs nothing. It is kept for longer each time, so that the longest queue is outlasted.
+            tries, queued_s = self._tries(gang, site), self._now - min(drone.requested_at for drone in team)
+            overdue = queued_s >= settings.gangs.deadline_s << min(tries, 30)
             others = (bid for bid in (self._bids(gang) if overdue else ()) if bid.site.name != site)
-            free = (bid for bid in others if not self._tries(gang, bid.site.name) and not self._obstacle(gang, bid))
+            free = (
+                bid for bid in others if self._tries(gang, bid.site.name) <= tries and not self._obstacle(gang, bid)
+            )
             moves = any(not shortfall(self.room.held[bid.site.name], bid) for bid in free)
-            return f"none of its drones has started in {waited}" if moves else None
+            return f"none of its drones has started in {span(queued_s)}" if moves else None
         if not whole:
             return f"not all of its drones have come in {waited}" if self._now >= deadline else None
         if self._now >= deadline + settings.gangs.backfill_s + settings.patience_s:
