@@ -76,10 +76,12 @@ def estimate(papers: Sequence[Paper], source: Source, runtime_s: float | None, d
 
     by_id = {(ad["ClusterId"], ad["ProcId"]): ad for ad in (as_ad(paper, PROJECTION) for paper in papers)}
     reports = [(job.count, report_on(watcher, queue, by_id[watcher.members[job.id][2][0]])) for job in unplaced]
-    if others := [ad for job_id, ad in by_id.items() if job_id not in queue.waiting]:
+    parallel = {(ad["ClusterId"], ad["ProcId"]) for ad in queue.parallel}
+    if others := [ad for job_id, ad in by_id.items() if job_id not in queue.waiting and job_id not in parallel]:
         reports.append((len(others), report_on(watcher, queue, others[0])))
     problems = {job.leeway.problem for job in queue.waiting.values() if job.leeway and job.leeway.problem}
     notes = [*source.notes, *(f"The jobs would never be put off, as {problem}." for problem in sorted(problems))]
+    notes += ["Parallel jobs are not estimated. Submit one, and ask `overlay explain`."] if parallel else []
     faults = {job.mode for job in queue.waiting.values() if isinstance(job.mode, str)}
     notes += [f"The jobs would never be reduced, as {fault}." for fault in sorted(faults)]
     kinds = Counter[tuple[Resources, float, str]]()

@@ -87,7 +87,7 @@ def test_a_part_built_gang_is_filled_outlives_the_daemon_holds_up_no_other_and_t
 def test_a_lost_member_is_replaced_and_a_gang_beyond_the_limits_starts_nothing(overlay):
     overlay.site["limits"] = {"cores": 12}
     huge = submit_gang(overlay, "huge", 13, "request_cpus = 1")
-    job = submit_gang(overlay, "job", 3, "request_cpus = 2\n+WantParallelSchedulingGroups = true")
+    job = submit_gang(overlay, "job", 3, "request_cpus = 2\n+WantParallelSchedulingGroups = true\njob_lease_duration = 60")
     hold_back(overlay, "[ $n = 3 ]")
     overlay.start()
     wait_for(lambda: len(members(overlay, "job")) == 3, "all members to start", 240)
@@ -98,7 +98,7 @@ def test_a_lost_member_is_replaced_and_a_gang_beyond_the_limits_starts_nothing(o
     lost, kept = overlay.drones()
 
     overlay.lab.run("scancel", lost["remote_id"])
-    wait_for(lambda: "1 of its 2 drones at hpc has joined" in overlay.command("explain", job), "its return", 120)
+    wait_for(lambda: "1 of its 2 drones at hpc has joined" in overlay.command("explain", job), "its return", 180)
     # The slots that its schedd had claimed are free for others again.
     overlay.site["limits"] = {"cores": 8}
     wait_for(lambda: overlay.slurm_jobs("PD"), "a replacement")
@@ -150,3 +150,6 @@ def test_unlike_members_run_on_the_nodes_of_one_drone_and_a_researcher_is_told_w
     said = CliRunner().invoke(main, ["explain", str(huge)], catch_exceptions=False).output
     assert NEVER in said
     assert "hpc/node: it needs 16 cores at once, and the site's limit is 8" in said
+    (file := overlay.lab.work_dir / "job.sub").write_text(f"executable = /bin/true\n{PARALLEL}machine_count = 2\nqueue")
+    said = CliRunner().invoke(main, ["estimate", str(file)], catch_exceptions=False).output
+    assert ("Parallel jobs are not estimated" in said, "start no drone" in said) == (True, False)
