@@ -87,7 +87,9 @@ def test_a_part_built_gang_is_filled_outlives_the_daemon_holds_up_no_other_and_t
 def test_a_lost_member_is_replaced_and_a_gang_beyond_the_limits_starts_nothing(overlay):
     overlay.site["limits"] = {"cores": 12}
     huge = submit_gang(overlay, "huge", 13, "request_cpus = 1")
-    job = submit_gang(overlay, "job", 3, "request_cpus = 2\n+WantParallelSchedulingGroups = true\njob_lease_duration = 60")
+    job = submit_gang(
+        overlay, "job", 3, "request_cpus = 2\n+WantParallelSchedulingGroups = true\njob_lease_duration = 60"
+    )
     hold_back(overlay, "[ $n = 3 ]")
     overlay.start()
     wait_for(lambda: len(members(overlay, "job")) == 3, "all members to start", 240)
