@@ -19,6 +19,8 @@ from overlay.model.snapshot import Snapshot
 from overlay.model.wording import moment
 from overlay.policy.guessing import is_declared_truly, unguessed_s
 
+# A poorer result is certain, so a predicted miss must have at least this chance.
+LIKELY = 0.8
 TOO_LONG = "in full they are too long for every shape"
 
 
@@ -116,7 +118,7 @@ def _may_be_told(job: JobClass) -> bool:
 def _times_s(job: JobClass, speed: float) -> tuple[float, float]:
     """Its own, and that to the end of its workflow. A default time is no ground for a poorer result."""
     if estimate := job.estimate or (job.reducible and job.reducible.estimate):
-        own_s = estimate.expected_s / speed
+        own_s = estimate.time_with_chance(LIKELY) / speed
         own_s = min(own_s, job.runtime_s) if is_declared_truly(job, estimate) else own_s
     elif job.basis == "assumed":
         return 0, 0

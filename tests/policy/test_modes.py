@@ -46,6 +46,8 @@ def test_the_choice_follows_the_wait_for_a_drone():
 def test_a_prediction_counts_before_the_declared_time_and_a_default_time_not_at_all():
     assert not is_reduced(due_in(1000, estimate=about(600)))
     assert is_reduced(due_in(1000, estimate=about(600)), sites=[a_site(speed=0.5)])
+    assert not is_reduced(due_in(600, estimate=about(600)))
+    assert is_reduced(due_in(550, estimate=about(600)))
     assert not is_reduced(due_in(100, basis="assumed"))
     assert is_reduced(due_in(-1, basis="assumed"))
 
