@@ -1,5 +1,6 @@
 """The `overlay` command. Each subcommand imports what it needs, so that `--help` stays quick."""
 
+import logging
 import re
 import sys
 import warnings
@@ -30,7 +31,10 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (BadInput, Failure) as error:
-            click.echo(error, err=True)
+            if ctx.meta.get("logs_errors"):
+                logging.getLogger("overlay").error("%s", error)
+            else:
+                click.echo(error, err=True)
             ctx.exit(2 if isinstance(error, BadInput) else 1)
 
 
@@ -102,7 +106,7 @@ def run(path: Path, record: Path | None, log_format: str, dry_run: bool) -> None
     from overlay.daemon import logs
     from overlay.setup import load_setup
 
-    logs.set_up(log_format)
+    click.get_current_context().meta["logs_errors"] = logs.set_up(log_format)
     if dry_run:
         from overlay.daemon.dry_run import dry_run as serve
     else:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 from datetime import UTC, datetime
 
 # syslog's numbers, which journald reads from the start of each line.
@@ -11,12 +12,17 @@ PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERR
 USUAL = frozenset({*vars(logging.makeLogRecord({})), "message", "asctime"})
 
 
-def set_up(style: str) -> None:
+def set_up(style: str) -> bool:
+    """Returns whether a program reads the log, which would overlook any text that is no record."""
+    as_json, journal = style == "json", _goes_to_journal()
     handler = logging.StreamHandler()
-    handler.setFormatter(Lines(as_json=style == "json", journal=_goes_to_journal()))
+    handler.setFormatter(Lines(as_json=as_json, journal=journal))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("overlay").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    if as_json or journal:
+        sys.excepthook = lambda *info: logging.getLogger("overlay").critical("the daemon has crashed", exc_info=info)
+    return as_json or journal
 
 
 class Lines(logging.Formatter):
