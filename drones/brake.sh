@@ -4,16 +4,17 @@
 #
 # After three jobs in a row have failed within a minute, their owners are barred, and other jobs are on trial: they start
 # one at a time until one does well. With three owners barred, none starts. After a pause, which the daemon may prolong,
-# the barred get a trial too. After the third pause they are excused: the daemon has found no fault with the node.
+# the barred get a trial too. Once a later job has done well, or after the third pause, the fault is taken to be theirs:
+# they are excused, and their failures do not count for an hour, unless the daemon suspects the node.
 # shellcheck disable=SC2086,SC2015
 
 drone=$1 pause=$2 release=$3
-streak=0 since=0 barred='' tried='' excused='' pauses=0 until=0 running='' survived=0 failures='' shown=true
+clock=0 streak=0 since=0 last=0 owners='' barred='' tried='' pauses=0 until=0 running='' survived=0 proof=20
+excused='' excused_until=0 to_ask='' failures='' shown=true shown_failures=''
 WHO='ifThenElse(regexp("^[A-Za-z0-9_.@-]+$", TARGET.AcctGroupUser ?: TARGET.Owner) =?= true,'
 WHO="$WHO TARGET.AcctGroupUser ?: TARGET.Owner, \"-\")"
 
 has() { case "$1 " in *" $2 "*) ;; *) return 1 ;; esac }
-without() { case "$1 " in *" $2 "*) left="$1 " && left="${left%%" $2 "*} ${left#*" $2 "}" && left=${left% } ;; *) left=$1 ;; esac }
 
 count_jobs() {
     set -- execute/dir_*
@@ -21,14 +22,16 @@ count_jobs() {
     [ "$running" != -1 ] && [ "$jobs" -ge "$running" ] || running=$jobs
 }
 
+# Each change sends all the slots' ads to the collector, so failures alone wait for a tick.
 publish() {
+    news=${1:+$failures}
     admits=true
     [ -z "$running" ] || admits="(MY.NumDynamicSlots > $running) =!= true"
     [ -z "$barred" ] || admits="$admits && !stringListMember($WHO, \"$barred\")"
     set -- $barred
     [ $# -lt 3 ] || admits=false
-    [ "$admits$failures" != "$shown" ] || return 0
-    shown=$admits$failures
+    [ "$admits" != "$shown" ] || [ "${news:-$shown_failures}" != "$shown_failures" ] || return 0
+    shown=$admits shown_failures=$failures
     printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" -
 }
 
@@ -36,24 +39,34 @@ failed() {
     set -- $failures "$job,$owner,$start"
     [ $# -le 16 ] || shift
     failures=$*
-    ! has "$excused" "$owner" || return 0
+    ! has "$excused" "$owner" || { to_ask=yes && return; }
     [ "$streak" != 0 ] || since=$start owners=''
+    [ "$start" -le "$last" ] || last=$start
     streak=$((streak + 1))
     has "$owners" "$owner" || owners="$owners $owner"
     [ "$streak" -ge 3 ] || return 0
     for each in $owners; do
         has "$barred" "$each" || barred="$barred $each"
+        has "$tried" "$each" || tried="$tried $each"
     done
     # The jobs that run on are counted at the next tick, when this one's folder has gone.
-    owners='' until=$((clock + pause)) running=-1 survived=0
+    owners='' until=$((clock + pause)) running=-1 survived=0 proof=$((20 + (end > start ? end - start : 0)))
+}
+
+release_brake() { streak=0 running='' barred=''; }
+
+excuse() {
+    for each in $tried; do
+        has "$excused" "$each" || excused="$excused $each"
+    done
+    excused_until=$((clock + 3600)) tried='' pauses=0
 }
 
 did_well() {
     [ "$start" -ge "$since" ] || return 0
-    streak=0 running=''
-    without "$barred" "$owner" && barred=$left
-    without "$excused" "$owner" && excused=$left
-    ! has "$tried" "$owner" || tried='' pauses=0
+    release_brake
+    # One that started among the failures may have been the last before the node fell sick.
+    [ -z "$tried" ] || [ "$start" -le "$last" ] || excuse
 }
 
 is_held() {
@@ -66,13 +79,18 @@ tick() {
     if [ -n "$running" ]; then
         count_jobs
         [ "$jobs" -gt "$running" ] && survived=$((survived + 2)) || survived=0
-        [ "$survived" -lt 20 ] || streak=0 running=''
+        [ "$survived" -lt "$proof" ] || streak=0 running=''
     fi
     # The launcher must not take the pause, or the wait for a trial, for a lack of work.
     [ -z "$barred$running" ] || [ "$until" = 0 ] || [ "$clock" -ge $((until + pause)) ] || touch execute
     if [ -n "$barred" ] && [ "$clock" -ge "$until" ] && [ $(((clock - until) % 10)) -lt 2 ] && ! is_held; then
-        pauses=$((pauses + 1)) tried=$barred barred='' until=$clock
-        [ "$pauses" -lt 3 ] || excused="$excused$tried" pauses=0 streak=0 running=''
+        pauses=$((pauses + 1)) barred='' until=$clock
+        [ "$pauses" -lt 3 ] || { release_brake && excuse; }
+    fi
+    [ "$clock" -lt "$excused_until" ] || excused=''
+    if [ -n "$to_ask" ] && [ $((clock % 10)) = 0 ]; then
+        to_ask=''
+        ! is_held || excused=''
     fi
 }
 
@@ -87,7 +105,6 @@ ended() {
     fi
 }
 
-clock=0 owners=''
 forget() { user='' owner='' start=0 end=0 took='' code='' signal='' signalled=false; }
 forget
 # The daemon has its doubts about this node.
@@ -107,7 +124,7 @@ forget
         ExitCode) code=$value ;;
         ExitSignal) signal=$value ;;
         ExitBySignal) signalled=$value ;;
-        tick) tick && publish ;;
+        tick) tick && publish failures ;;
         *)
             cluster=${rest#*ClusterId = } proc=${rest#*ProcId = } owner=${user:-$owner}
             job=${cluster%% *}.${proc%% *}

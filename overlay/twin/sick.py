@@ -49,11 +49,12 @@ class Brake:
     def __init__(self, pause_s: float, *, on_trial: bool) -> None:
         self._pause_s = pause_s
         self._streak = [""] * 3 * on_trial
-        self._since = self._until = 0.0
+        self._since = self._last = self._until = self._excused_until = 0.0
+        self._proof_s = 20.0
         self._pauses = -on_trial
         self._trial_at: float | None = None
         self._tried, self._excused, self.barred = set[str](), set[str](), set[str]()
-        self.came_on = False
+        self.came_on = self._to_ask = False
 
     def admits(self, owner: str) -> bool:
         return owner not in self.barred and len(self.barred) < 3 and self._trial_at is None
@@ -63,25 +64,36 @@ class Brake:
             self._trial_at = now
 
     def ended(self, attempt: evidence.Attempt, now: float) -> None:
-        owner = attempt.owner
-        if attempt.did_well and attempt.started_at >= self._since:
-            self._streak, self._trial_at = [], None
-            self.barred, self._excused = self.barred - {owner}, self._excused - {owner}
-            self._pauses *= owner not in self._tried
-        elif not attempt.did_well and attempt.result == "failed" and owner not in self._excused:
-            self._since = self._since if self._streak else attempt.started_at
+        owner, start = attempt.owner, attempt.started_at
+        if attempt.did_well:
+            if start >= self._since:
+                self._release(now, excuse=start > self._last)
+        elif attempt.result == "failed" and owner in self._excused:
+            self._to_ask = True
+        elif attempt.result == "failed":
+            self._since, self._last = self._since if self._streak else start, max(self._last, start)
             self._streak.append(owner)
             if len(self._streak) >= 3:
                 self.barred |= set(self._streak) if len(self._streak) == 3 else {owner}
+                self._tried, self._proof_s = self._tried | self.barred, 20 + now - start
                 self._until, self._trial_at, self.came_on = now + self._pause_s, None, True
 
     def tick(self, now: float, *, held: bool) -> None:
-        if self._trial_at is not None and now - self._trial_at >= 20:
+        if self._trial_at is not None and now - self._trial_at >= self._proof_s:
             self._streak, self._trial_at = [], None
         if self.barred and now >= self._until and not held:
-            self._pauses, self._tried, self.barred = self._pauses + 1, self.barred, set()
+            self._pauses, self.barred = self._pauses + 1, set()
             if self._pauses >= 3:
-                self._excused, self._pauses, self._streak = self._excused | self._tried, 0, []
+                self._release(now, excuse=True)
+        if self._excused and (now >= self._excused_until or (held and self._to_ask)):
+            self._excused = set()
+        self._to_ask = False
+
+    def _release(self, now: float, *, excuse: bool) -> None:
+        self._streak, self._trial_at, self.barred = [], None, set()
+        if excuse and self._tried:
+            self._excused, self._excused_until = self._excused | self._tried, now + 3600
+            self._tried, self._pauses = set(), 0
 
 
 class _Drone(Struct, eq=False):
