@@ -47,7 +47,7 @@ class Live:
         self.on_cycle: list[Callable[[Cycle], None]] = []  # called in the loop, so each must be quick
         # Awaited when the daemon becomes active, and before a reload takes effect, which a ConfigError prevents.
         self.on_setup: list[Callable[[Setup], Awaitable[None]]] = []
-        self.at_ease = asyncio.Event()  # clear between a look at the pool and the plan, when others should keep still
+        self.at_ease = asyncio.Event()  # clear during a cycle, when others should keep still
         self.at_ease.set()
 
     async def prepare(self, setup: Setup) -> None:

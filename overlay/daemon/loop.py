@@ -109,7 +109,10 @@ class Daemon:
             async with self._tasks:
                 self._configure(self._setup)
                 self.live.active = Active(self._fleet, self._warnings, self._observer, self._wake.set, self._learner)
-                await self.live.prepare(self._setup)
+                try:
+                    await self.live.prepare(self._setup)
+                except ConfigError as error:  # a standby has read a new `web`, which must not stop its takeover
+                    self._warn("reload", f"the web listens as before:\n{error}")
                 # A full collection would otherwise walk through all that has been imported, and stall the loop.
                 gc.freeze()
                 log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
@@ -145,8 +148,8 @@ class Daemon:
             )
 
     async def _cycle(self) -> None:
-        await self._observer.look(self._setup, self._pool)
         self.live.at_ease.clear()
+        await self._observer.look(self._setup, self._pool)
         forecast = await self._learner.forecast(self._observer.view, self._observer.workflows.wanted)
         await self._nurse.make_round(self._setup, self._observer.view)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
@@ -169,7 +172,6 @@ class Daemon:
         self._warn("credentials", await asyncio.to_thread(expiry_warning, self._setup, snapshot.now))
         self._forget_drained_sites()
         await self._fleet.flush()
-        self.live.at_ease.set()
         await self._steer(plan, snapshot)
         self.live.publish(
             Cycle(

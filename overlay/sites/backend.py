@@ -9,12 +9,17 @@ from msgspec import Struct
 from overlay.config.design import Design
 from overlay.config.reader import Keys
 from overlay.config.schema import SiteConfig
+from overlay.config.token import redact
 from overlay.model.lifecycle import Listed
 from overlay.model.site import Downtime
 
 
 class SiteError(Exception):
     """A call failed, and tells us nothing about any drone."""
+
+    def __str__(self) -> str:
+        """It goes into the state, snapshots and the API, and a site may quote the script that it was sent."""
+        return redact(super().__str__())
 
 
 class Refused(SiteError):

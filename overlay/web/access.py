@@ -1,6 +1,5 @@
 """The routes about callers and the daemon's own tokens."""
 
-import logging
 import socket
 import time
 from ipaddress import ip_address
@@ -13,7 +12,6 @@ from overlay.model.wording import moment
 from overlay.web.route import Call, Refusal, Role, Routes
 from overlay.web.tokens import Tokens
 
-log = logging.getLogger(__name__)
 routes = Routes(Tokens)
 
 LONGEST_S = 366 * 86400
@@ -57,7 +55,7 @@ async def make_token(call: Call, asked: TokenAsked) -> Grant:
     expires_at = int(time.time()) + asked.for_s
     token, serial = await call.kept(Tokens).make(asked.owner, admin=asked.admin, expires_at=expires_at)
     whom = " ".join(filter(None, ("an admin" if asked.admin else "owner", asked.owner)))
-    log.info("%s made token %s for %s, until %s", call.caller.name, serial, whom, moment(expires_at))
+    call.audit(f"made token {serial} for {whom}, until {moment(expires_at)}")
     role: Literal["user", "admin"] = "admin" if asked.admin else "user"
     return Grant(role=role, owner=asked.owner, expires_at=expires_at, token=token, link=f"{_url(web)}/#token={token}")
 
@@ -66,7 +64,7 @@ async def make_token(call: Call, asked: TokenAsked) -> Grant:
 async def revoke_tokens(call: Call) -> Revoked:
     """Revoke every token and link that this daemon has made."""
     await call.kept(Tokens).revoke()
-    log.info("%s revoked all of the daemon's own tokens", call.caller.name)
+    call.audit("revoked all of the daemon's own tokens")
     return Revoked("Revoked every token and link that this daemon has made.")
 
 

@@ -81,7 +81,9 @@ class Application:
         self.app = web.Application(middlewares=[self._guard])
         self.app.on_response_prepare.append(_add_headers)
         for route in all_routes():
-            self.app.router.add_route(route.method, route.path, partial(self._answer, route))
+            # Load balancers and uptime checks ask with HEAD.
+            for method in (route.method,) if route.role else (route.method, "HEAD"):
+                self.app.router.add_route(method, route.path, partial(self._answer, route))
 
     async def close(self) -> None:
         for kept in self.kept.values():
@@ -133,11 +135,13 @@ class Application:
 
     async def _answer(self, route: Route, request: web.Request) -> web.StreamResponse:
         caller: Caller = request[CALLER]
+        call = Call(request, caller, self._live, self.kept)
         if caller.role < route.role:
             if route.method != "GET":
-                log.warning("%s was refused %s %s", caller.name, route.method, one_line(redact(request.path)))
+                call.audit(f"was refused {route.method} {one_line(redact(request.path))}", logging.WARNING)
             raise Refusal(403, NEEDS.get(route.role, "This needs a token."))
-        call = Call(request, caller, self._live, self.kept)
+        if request.body_exists and route.body is None:
+            raise Refusal(400, "This route takes no body. Put its parameters into the query, like ?name=value.")
         reply = await route.handler(call, *_parameters(route, request))
         if isinstance(reply, web.StreamResponse):
             return reply

@@ -252,11 +252,16 @@ async def _drone(call: Call, name: str, *, staying: bool) -> str:
 
 
 async def _done(call: Call, changed: bool, verb: str, what: str, effect: str, reason: str = "") -> Done:
-    """Answers only when the change is stored."""
+    await settle(call, verb, what, reason, changed=changed)
+    if changed:
+        return Done(True, f"{verb.capitalize()} {what}. {effect}.")
+    return Done(False, f"No admin had paused {what}." if verb == "resumed" else f"The {what} was already {verb}.")
+
+
+async def settle(call: Call, verb: str, what: str, reason: str = "", *, changed: bool = True) -> None:
+    """Log an admin's change, and return only when it is stored."""
     active = call.active
-    log.info(
-        "%s %s %s%s%s", call.caller.name, verb, what, f": {reason}" if reason else "", "" if changed else " (no change)"
-    )
+    call.audit(f"{verb} {what}{f': {reason}' if reason else ''}{'' if changed else ' (no change)'}")
     if changed:
         call.kept(Derived).forget()
         active.wake()
@@ -267,6 +272,3 @@ async def _done(call: Call, changed: bool, verb: str, what: str, effect: str, re
         raise Refusal(
             503, f"The {what} is {verb}, but that is not stored, and a restart may undo it. See the log."
         ) from None
-    if changed:
-        return Done(True, f"{verb.capitalize()} {what}. {effect}.")
-    return Done(False, f"No admin had paused {what}." if verb == "resumed" else f"The {what} was already {verb}.")

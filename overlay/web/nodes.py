@@ -1,6 +1,5 @@
 """The routes about sick nodes."""
 
-import logging
 from operator import attrgetter
 from typing import Annotated
 
@@ -8,12 +7,10 @@ from msgspec import Meta
 
 from overlay.config.reader import suggest
 from overlay.model.sickness import SickNode, node_key
-from overlay.store.store import StoreError
-from overlay.web.fleet import Done, Named
+from overlay.web.fleet import Done, Named, settle
 from overlay.web.paging import Page, Paged, page
 from overlay.web.route import Call, Refusal, Role, Routes
 
-log = logging.getLogger(__name__)
 routes = Routes()
 
 
@@ -35,11 +32,5 @@ async def clear_node(call: Call, asked: NamedNode) -> Done:
     if active.fleet.notes.sick_nodes.pop(key, None) is None:
         known = active.fleet.notes.sick_nodes
         raise Refusal(404, f'Node "{key}" has not been found sick. {suggest(key, known) if known else "None has"}')
-    log.info("%s cleared node %s", call.caller.name, key)
-    active.wake()
-    try:
-        await active.fleet.flush()
-    except StoreError as error:
-        log.warning("%s", error)
-        raise Refusal(503, f"Node {key} is cleared, but that is not stored, and a restart may undo it.") from None
+    await settle(call, "cleared", f"node {key}")
     return Done(True, f"Cleared node {key}. New drones may run on it; those that were drained still leave.")

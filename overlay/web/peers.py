@@ -40,7 +40,7 @@ def client_address(request: web.Request, config: WebConfig) -> str:
             return str(ip_address(forwarded.strip().partition("%")[0]))
         except ValueError:
             return address
-    if not (config.tls or is_loopback(address)):
+    if not (request.secure or is_loopback(address)):
         raise Refusal(403, "This port is only for the proxy. Go through that.")
     return address
 

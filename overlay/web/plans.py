@@ -1,7 +1,6 @@
 """The routes about snapshots and plans."""
 
 import asyncio
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -16,11 +15,10 @@ from overlay.model.snapshot import Snapshot
 from overlay.model.wording import span
 from overlay.web.rates import Pace
 from overlay.web.route import Call, Refusal, Role, Routes
-from overlay.web.whatif import HEADER, LONGEST_S
-
-log = logging.getLogger(__name__)
+from overlay.web.whatif import HEADER, MOST_CPU_S
 
 MOST_BYTES = 64 * 2**20
+LONGEST_S = 300  # on a busy machine, the process gets little of the processor
 IDLE_S = 60
 PIECE = 200  # items
 CHUNK = 2**18  # bytes
@@ -40,7 +38,8 @@ class WhatIf:
             self._ending.cancel()
         try:
             async with asyncio.timeout(LONGEST_S):
-                worker = self._worker = self._worker or await _start()
+                if (worker := self._worker) is None or worker.returncode is not None:
+                    worker = self._worker = await _start()
                 assert worker.stdin and worker.stdout
                 worker.stdin.write(HEADER.pack(len(policy), len(snapshot)) + policy)
                 for at in range(0, len(snapshot), CHUNK):
@@ -50,7 +49,8 @@ class WhatIf:
                 reply = await worker.stdout.readexactly(size)
         except (OSError, asyncio.IncompleteReadError):
             await self.close()
-            raise Refusal(422, f"No plan was made within {span(LONGEST_S)} and the memory allowed.") from None
+            limits = f"{span(MOST_CPU_S)} of processor time, {span(LONGEST_S)} in all, and the memory allowed"
+            raise Refusal(422, f"No plan was made within {limits}.") from None
         except asyncio.CancelledError:  # the caller has gone, and the next must not get this answer
             await self.close()
             raise
@@ -115,7 +115,7 @@ async def post_plan(call: Call) -> web.StreamResponse:
     what_if.busy = True
     try:
         snapshot = await call.body(MOST_BYTES)
-        log.info("%s asked for a what-if plan", call.caller.name)
+        call.audit("asked for a what-if plan")
         status, reply = await what_if.plan(msgspec.json.encode(call.live.setup.policy), snapshot)
     finally:
         what_if.busy = False

@@ -12,7 +12,8 @@ MOST_CALLERS = 10_000
 TURN_S = 1 / 200
 TURNS_AT_ONCE = 10
 BYTES_PER_TURN = 50_000
-LONGEST_HOLD_S = 1
+MOST_TURNS = 200  # for one answer
+LONGEST_HOLD_S = 2
 
 
 class Rates:
@@ -35,28 +36,34 @@ class Pace:
 
     def __init__(self, live: Live) -> None:
         self._at_ease = live.at_ease
-        self._next_at = 0.0
+        self._line = asyncio.Lock()
+        self._next_at = self._free_until = 0.0
+        self._hold: asyncio.Task[None] | None = None
 
     async def turn(self) -> None:
-        if (wait_s := self._take(1)) > 0:
-            await asyncio.sleep(wait_s)
-        if not self._at_ease.is_set():
+        """One after another, so that each waits for what the one before has turned out to cost."""
+        async with self._line:
+            await asyncio.sleep(self._next_at - time.monotonic())
             await self.give_way()
-            # Those that were held must not all go at once.
-            await asyncio.sleep(self._take(1))
+            self._take(1)
 
     async def give_way(self) -> None:
-        """Between the pieces of a long piece of work."""
+        """To a cycle. Also for between the pieces of a long piece of work."""
         await asyncio.sleep(0)
+        if not self._at_ease.is_set() and time.monotonic() >= self._free_until:
+            self._hold = self._hold or asyncio.create_task(self._keep_still())
+            await asyncio.shield(self._hold)
+
+    def moved(self, size: int) -> None:
+        self._take(min(size / BYTES_PER_TURN, MOST_TURNS))
+
+    async def _keep_still(self) -> None:
+        """At most half of the time: a pool may hang, and cycles may follow each other without a gap."""
+        began_at = time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_HOLD_S):
                 await self._at_ease.wait()
+        self._hold, self._free_until = None, 2 * time.monotonic() - began_at
 
-    def moved(self, size: int) -> None:
-        self._take(min(size / BYTES_PER_TURN, LONGEST_HOLD_S / TURN_S))
-
-    def _take(self, turns: float) -> float:
-        now = time.monotonic()
-        at = max(self._next_at, now - TURNS_AT_ONCE * TURN_S)
-        self._next_at = at + turns * TURN_S
-        return at - now
+    def _take(self, turns: float) -> None:
+        self._next_at = max(self._next_at, time.monotonic() - TURNS_AT_ONCE * TURN_S) + turns * TURN_S

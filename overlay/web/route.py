@@ -1,6 +1,7 @@
 """How a route is declared. The router, the checks of role and parameters, and the OpenAPI document follow from it."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
 from typing import Any, Literal, TypeVar, cast, get_type_hints
@@ -10,6 +11,8 @@ from msgspec import Struct
 
 from overlay.daemon.live import Active, Cycle, Live
 from overlay.model.wording import span
+
+audit_log = logging.getLogger("overlay.audit")
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -66,6 +69,9 @@ class Call:
     def kept(self, kind: type[T]) -> T:
         """The one object of a class that was given to some `Routes`."""
         return cast(T, self._kept[kind])
+
+    def audit(self, deed: str, level: int = logging.INFO) -> None:
+        audit_log.log(level, "%s %s", self.caller.name, deed, extra={"caller": self.caller.name})
 
     async def body(self, most_bytes: int) -> bytearray:
         too_large = Refusal(413, f"The body is larger than {most_bytes} bytes.")

@@ -81,7 +81,9 @@ class _Doors:
         self._config: WebConfig | None = None
 
     async def follow(self, setup: Setup) -> None:
-        """If this raises, all is as it was."""
+        """If this raises, the port is as it was."""
+        if self._live.active:
+            await self._open_socket(local.socket_file(setup.state_file))
         config = setup.config.web
         try:
             tls = await asyncio.to_thread(tls_context, config.tls) if config and config.tls else None
@@ -97,8 +99,6 @@ class _Doors:
         if self._port:
             self._port.tls = tls
         self._config = config
-        if self._live.active:
-            await self._open_socket(local.socket_file(setup.state_file))
 
     async def close(self) -> None:
         for door in filter(None, (self._port, self._local)):

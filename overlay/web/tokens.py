@@ -21,6 +21,7 @@ from overlay.web.issuers import ALGORITHMS, Issuer
 from overlay.web.route import Caller, Refusal, Role
 
 OWN_ISSUER = "overlay"  # no configured issuer can be called so: those are URLs
+ANY_AUDIENCE = "https://wlcg.cern.ch/jwt/v1/any", "ANY"
 SKEW_S = 60
 KEY_BYTES = 32
 COMPLAINTS: dict[type[Exception], str] = {
@@ -34,6 +35,7 @@ COMPLAINTS: dict[type[Exception], str] = {
 
 class _Claims(Struct, kw_only=True):
     sub: str
+    aud: str | list[str]
     exp: float
     scope: str = ""
     groups: list[str] = field(default_factory=list, name="wlcg.groups")
@@ -67,7 +69,7 @@ class Tokens:
                 token,
                 key.key,
                 [key.algorithm_name],
-                audience=issuer.config.audience,
+                audience=(*issuer.config.audience, *ANY_AUDIENCE),
                 leeway=SKEW_S,
                 options={"require": ["sub", "aud", "exp"]},
             )
@@ -128,9 +130,11 @@ def _caller(issuer: Issuer, known: _Claims, claims: dict[str, Any]) -> Caller:
     config = issuer.config
     if not (is_admin := _is_among(config.admins, known)) and not _is_among(config.users, known):
         raise Refusal(403, "The token is valid, but none of its scopes and groups gives a role here. Ask the admin.")
+    # Every service that is shown a token for any audience could replay it here.
+    is_for_us = not set(config.audience).isdisjoint([known.aud] if isinstance(known.aud, str) else known.aud)
     return Caller(
         name=f'"{one_line(known.sub, 255)}" of {issuer.name}',
-        role=Role.ADMIN if is_admin else Role.USER,
+        role=Role.ADMIN if is_admin and is_for_us else Role.USER,
         owner=_owner(config, known.sub, claims),
         expires_at=known.exp,
     )

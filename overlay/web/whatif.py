@@ -14,7 +14,7 @@ from overlay.model.snapshot import checked
 from overlay.policy.decide import POLICIES, decide
 
 HEADER = struct.Struct("!II")  # the sizes of the policy and the snapshot; or a status and the size of the reply
-LONGEST_S = 60
+MOST_CPU_S = 60
 MOST_MEMORY = 4 * 2**30
 MOST_DEPTH = 16
 TOO_DEEP = f"it is nested more than {MOST_DEPTH} deep"
@@ -51,15 +51,14 @@ def _is_too_deep(value: object) -> bool:
 
 def main() -> None:
     with suppress(OSError, ValueError):  # the limit may be lower already
-        os.nice(19)
+        os.nice(10)
         resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
     source, sink = sys.stdin.buffer, sys.stdout.buffer
     while header := source.read(HEADER.size):
-        signal.alarm(LONGEST_S + 5)  # in case the daemon has died
+        signal.setitimer(signal.ITIMER_PROF, MOST_CPU_S)  # which ends the process, also if the daemon has died
         status, reply = answer(*map(source.read, HEADER.unpack(header)))
         sink.write(HEADER.pack(status, len(reply)) + reply)
         sink.flush()
-        signal.alarm(0)
 
 
 if __name__ == "__main__":

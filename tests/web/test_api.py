@@ -92,6 +92,10 @@ async def test_a_user_sees_the_own_jobs_and_cannot_tell_anothers_from_none(api):
         "limits",
     }
 
+    others = [route.path for route in all_routes() if route.role is Role.USER and "{" not in route.path]
+    for path in (*others, "jobs?state=ended", "jobs?state=running", "sites/hpc"):
+        assert not re.search(r"bob|s#[246]\.0|t#", json.dumps(await api.get(path, alice))), path
+
     assert len(await api.every("jobs", admin)) == 6
     assert [job["id"] for job in await api.every("jobs", admin, owner="bob", state="waiting")] == ["s#6.0", "t#5.0"]
     assert "s#5.0, t#5.0" in (await api.get("jobs/5.0", admin, expect=409))["error"]
@@ -141,6 +145,22 @@ async def test_bad_requests_get_json_that_names_the_cause(api):
         ("nothing", 404, "/openapi.json"),
     ]:
         assert cause in (await api.get(path, admin, expect=status))["error"], path
+    unread = await api.ask("POST", "sites/hpc/pause", admin, json={"reason": "it would be lost"}, expect=400)
+    assert "takes no body" in unread["error"] and not api.fleet.notes.holds.sites
+    await api.ask("POST", "sites/hpc/pause", admin, data="")
+
+
+async def test_the_open_routes_need_no_token_and_name_no_job_or_drone(api):
+    drone = api.add_drone(1)
+    await api.turn([waiting("alice", "ap7", 5, 0, 1)], [a_run("ap7#3.0", "alice", name="her analysis")])
+    paths = [route.path for route in all_routes() if not route.role and "{" not in route.path]
+    assert sorted(paths) == ["/", "/healthz", "/metrics", "/openapi.json", "/readyz"]
+    for path in paths:
+        async with api.session.head(api.url + path) as head, api.session.get(api.url + path) as reply:
+            assert (head.status, reply.status) == (200, 200)
+            assert not re.search(f"alice|ap7|her analysis|{drone}", await reply.text())
+    for path in ("/api/v1", "/api/v1/", "/api/v1/snapshot"):
+        await api.get(path, expect=401)
 
 
 async def test_a_site_is_paused_drained_and_resumed_and_that_is_stored_and_logged(api, caplog):
@@ -271,6 +291,9 @@ async def test_a_what_if_plan_is_the_policys_own_and_changes_nothing(api, monkey
         patch.setattr(plans, "MOST_BYTES", 1000)
         await api.ask("POST", "plan", admin, data=b" " * 1001, expect=413)
         await api.ask("POST", "plan", admin, data=b" " * 1001, chunked=True, expect=413)
+    assert (await api.ask("POST", "plan", admin, data=saved))["launches"]
+    (worker := api.application.kept[plans.WhatIf]._worker).kill()
+    await worker.wait()
     assert (await api.ask("POST", "plan", admin, data=saved))["launches"]
 
 

@@ -1,8 +1,10 @@
 """The real daemon, with a real pool and Slurm."""
 
 import json
+import socket
 import urllib.error
 import urllib.request
+from functools import partial
 
 import pytest
 
@@ -10,22 +12,64 @@ from overlay.lab.waiting import wait_for
 from tests.web.rig import reserved_port
 
 
+def get_from(port, path, token):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/api/v1/{path}", None, {"Authorization": f"Bearer {token}"}
+    )
+    try:
+        with direct.open(request) as reply:
+            return json.load(reply)
+    except urllib.error.HTTPError as error:
+        return {"status": error.code}
+
+
 @pytest.fixture
 def get(overlay):
     holder, port = reserved_port()
     overlay.config["web"] = {"listen": f"127.0.0.1:{port}"}
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def get(path, token):
-        headers = {"Authorization": f"Bearer {token}"}
-        try:
-            with direct.open(urllib.request.Request(f"http://127.0.0.1:{port}/api/v1/{path}", None, headers)) as reply:
-                return json.load(reply)
-        except urllib.error.HTTPError as error:
-            return {"status": error.code}
-
     with holder:
-        yield get
+        yield partial(get_from, port)
+
+
+def test_reloads_open_move_and_close_the_port_and_a_site_that_quotes_its_script_leaks_no_token(overlay):
+    def reload(port):
+        overlay.config["web"] = {"listen": f"127.0.0.1:{port}"}
+        overlay.save()
+        overlay.reload()
+
+    secret = overlay.lab.drone_token.read_text().strip()
+    overlay.shim("sbatch", f'echo "sbatch: error: cannot parse $(grep -F {secret[:12]})" >&2; exit 1')
+    overlay.start()
+    assert "listens on no port" in overlay.command("token", "--admin", status=1)
+    (first_holder, first), (second_holder, second) = reserved_port(), reserved_port()
+    with first_holder, second_holder:
+        reload(first)
+        admin = overlay.json("token", "--admin")["token"]
+        with socket.create_server(("127.0.0.1", second)):
+            reload(second)
+        assert f"cannot listen on 127.0.0.1:{second}" in overlay.log
+        assert get_from(first, "me", admin)["role"] == "admin"
+        reload(second)
+        with pytest.raises(urllib.error.URLError, match="refused"):
+            get_from(first, "me", admin)
+
+        overlay.submit()
+        wait_for(
+            lambda: "cannot parse" in str(get_from(second, "snapshot", admin)), "a refusal to pause the shape", 180
+        )
+        drone = get_from(second, "timelines?show=ended", admin)["items"][0]["drone"]["name"]
+        paths = "snapshot", "plan", "sites", "jobs", "overview", "timelines", f"drones/{drone}"
+        told = json.dumps([get_from(second, path, admin) for path in paths])
+        assert "[token]" in told and secret.rpartition(".")[2] not in told + overlay.log
+
+        del overlay.config["web"]
+        overlay.save()
+        overlay.reload()
+        with pytest.raises(urllib.error.URLError, match="refused"):
+            get_from(second, "me", admin)
+    assert "Paused site hpc" in overlay.command("pause", "hpc")
+    assert overlay.stop() == 0 and "Traceback" not in overlay.log
 
 
 @pytest.mark.timeout(600)

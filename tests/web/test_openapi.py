@@ -18,6 +18,7 @@ async def test_the_document_is_valid_and_names_exactly_what_the_router_serves(ap
         (method.upper(), path): it for path, methods in document["paths"].items() for method, it in methods.items()
     }
     served = {(route.method, route.resource.canonical) for route in api.application.app.router.routes()}
+    served = {("GET" if method == "HEAD" else method, path) for method, path in served}
     assert {(method, re.sub(r":[^}]*", "", path)) for method, path in operations} == served
     assert len({operation["operationId"] for operation in operations.values()}) == len(operations)
     for (_, path), operation in operations.items():

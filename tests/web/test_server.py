@@ -106,7 +106,7 @@ async def test_a_port_that_is_taken_stops_the_start(unstarted_api):
 def test_only_a_declared_proxy_is_let_in_and_believed():
     def address(remote, *forwarded, **config):
         headers = CIMultiDict(("X-Forwarded-For", value) for value in forwarded)
-        return client_address(SimpleNamespace(remote=remote, headers=headers), WebConfig(**config))
+        return client_address(SimpleNamespace(remote=remote, headers=headers, secure=False), WebConfig(**config))
 
     proxy = {"proxy": ("192.0.2.0/24",)}
     assert address("192.0.2.1", "203.0.113.1", "203.0.113.2, 203.0.113.3", **proxy) == "203.0.113.3"
@@ -175,6 +175,25 @@ async def test_requests_wait_while_the_daemon_plans_but_the_socket_does_not(api,
     assert not held.done()
     api.live.at_ease.set()
     await held
+
+
+async def test_the_state_is_not_read_during_a_cycle_but_one_that_never_ends_shuts_nobody_out(api, monkeypatch):
+    admin, drone = await api.token(), api.add_drone(1)
+    await api.turn()
+    api.live.at_ease.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(rates, "LONGEST_HOLD_S", 1000)
+        held = asyncio.create_task(api.locally("GET", f"drones/{drone}"))
+        for _ in range(20):
+            await api.locally("GET", "me")
+        assert not held.done()
+        api.live.at_ease.set()
+        assert (await held)["drone"]["name"] == drone
+
+    monkeypatch.setattr(rates, "LONGEST_HOLD_S", 0.05)
+    api.live.at_ease.clear()
+    for path in ("sites", "snapshot", f"drones/{drone}", "/healthz"):
+        await api.get(path, admin)
 
 
 async def test_idle_connections_lock_nobody_out_and_garbage_stays_out_of_the_log(api, monkeypatch, caplog):

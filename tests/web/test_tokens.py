@@ -31,6 +31,8 @@ async def test_wlcg_tokens_and_scitokens_are_mapped_to_an_owner_and_a_role(unsta
     assert await who(key=rsa_key, sub="b-2", ver="scitoken:2.0", **{"wlcg.ver": None}) == ("bob", "user")
     assert await who(aud=["other", AUDIENCE], scope=None, **{"wlcg.groups": ["/vo/admins"]}) == ("alice", "admin")
     assert await who(**{"wlcg.groups": ["/vo", "/vo/admins/guests"]}) == ("alice", "user")
+    for anyone in ("https://wlcg.cern.ch/jwt/v1/any", "ANY"):
+        assert await who(aud=anyone, **{"wlcg.groups": ["/vo/admins"]}) == ("alice", "user")
     assert await who(scope="compute.readers storage.read:/") == 403
     # A subject is not an account, however much it looks like one.
     assert await who(sub="alice", preferred_username="bob") == (None, "user")
@@ -58,7 +60,7 @@ async def test_a_token_that_is_wrong_in_any_way_is_refused_with_the_cause(unstar
         ("issuer is not among", issuer.token(iss=issuer.url + "x")),
         ("issuer is not among", issuer.token(iss=None)),
         ("another audience", issuer.token(aud="https://other.example.org")),
-        ("another audience", issuer.token(aud="https://wlcg.cern.ch/jwt/v1/any")),
+        ("another audience", issuer.token(aud=["any", AUDIENCE + "/"])),
         ("has expired", issuer.token(exp=now - 1)),
         ("not valid yet", issuer.token(nbf=now + 3000)),
         ('claim "exp"', issuer.token(exp=None)),
