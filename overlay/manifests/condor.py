@@ -19,6 +19,11 @@ ONE_IS_ENOUGH = """\
 [ "$1" = 0 ] && : >succeeded
 [ -e succeeded ] && exit 0
 """
+GO_ON = """\
+#!/bin/sh
+# Runs after each try, with its exit status, the count of earlier tries and their limit. -1001 is a refused submission.
+[ "$1" = 0 ] || { [ "$1" != -1001 ] && [ "$2" -ge "$3" ]; }
+"""
 BACK_OFF = """\
 #!/bin/sh
 # Runs before each try, with the count of earlier tries, the first wait, its factor and the longest wait.
@@ -116,6 +121,9 @@ def _dag_files(run: Run) -> dict[str, str]:
             if wait := task.backoff:
                 files["_backoff.sh"] = BACK_OFF
                 lines.append(f"SCRIPT PRE {job} /bin/sh _backoff.sh $RETRY {wait.seconds} {wait.factor} {wait.cap_s}")
+            if task.may_fail:
+                files["_go_on.sh"] = GO_ON
+                lines.append(f"SCRIPT POST {job} /bin/sh _go_on.sh $RETURN $RETRY {task.retries}")
             if counting:
                 lines += [f"SCRIPT POST {job} /bin/sh _failures.sh $RETURN $DAGID $RETRY"]
                 lines += [f"ABORT-DAG-ON {job} 2 RETURN 1"]

@@ -11,10 +11,11 @@ from overlay.manifests.values import LARGEST, Values
 
 LONGEST_ARGUMENT = 2**17 - 1  # Linux's
 INDEX_FIELDS = [f"metadata.{where}['batch.kubernetes.io/job-completion-index']" for where in ("annotations", "labels")]
+ARCHES = {"amd64": "X86_64", "arm64": "aarch64"}
 IMAGE = re.compile(r"([a-zA-Z0-9][\w.:-]*(?:/[\w.-]+)*?)(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?", re.ASCII)
 
 
-def task_of(name: str, container: Section, values: Values, indexed: bool = False) -> Task:
+def task_of(name: str, container: Section, nodes: Section, values: Values, indexed: bool = False) -> Task:
     env: dict[str, str] = {}
     for entry in container.get("env", []):
         if variable := _variable(entry, values):
@@ -26,7 +27,7 @@ def task_of(name: str, container: Section, values: Values, indexed: bool = False
     if command and not command[0]:
         values.report.complain(container["command"], "the program's name is empty. Give one")
     working_dir = values.text(container["workingDir"]) if "workingDir" in container else ""
-    requests = _requests(container.part("resources"), values)
+    requests = _requests(container.part("resources"), values) | _requirements(nodes, values)
     return Task(name, _image(container, values), command, args, env, working_dir, requests)
 
 
@@ -76,6 +77,15 @@ def _image(container: Section, values: Values) -> str:
         return found[0]
     # Kubernetes ignores a tag beside a digest, and Apptainer refuses one.
     return re.sub(r":[^/]*$", "", found[1]) + found[3]
+
+
+def _requirements(nodes: Section, values: Values) -> dict[str, str]:
+    """From a `nodeSelector`."""
+    if (text := nodes.get("kubernetes.io/arch")) is None or (arch := values.fixed(text)) is None:
+        return {}
+    if arch not in ARCHES:
+        values.report.complain(text, f'"{arch[:80]}" is not supported. Use {" or ".join(ARCHES)}')
+    return {"requirements": f'TARGET.Arch == "{ARCHES.get(arch)}"'}
 
 
 def _requests(resources: Section, values: Values) -> dict[str, str]:

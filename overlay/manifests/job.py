@@ -37,7 +37,7 @@ def job_run(manifest: Section, budget: Budget) -> Run:
         report.lacks(pod, '"containers" is missing or empty. Give the pod one container')
     for extra in containers[1:]:
         report.complain(extra, "a second container is not supported. Give it a Job of its own")
-    run.tasks = [task_of("job", container, values, indexed) for container in containers]
+    run.tasks = [task_of("job", container, pod.part("nodeSelector"), values, indexed) for container in containers]
     for task in run.tasks:
         task.retries = min(given for given in (limit, limit_per_index) if given is not None)
         task.deadline_s = values.whole(pod, "activeDeadlineSeconds", 1)

@@ -5,6 +5,7 @@ variables and an entrypoint's arguments through a shell. A script in single quot
 /bin/sh in the image.
 """
 
+import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -47,7 +48,8 @@ def _is_plain(task: Task) -> bool:
     evaluated = "".join([*task.env.values(), *([] if task.command else task.args)])
     text = "".join([*task.command, *task.args, evaluated]).replace(NUMBER, "0")
     return (
-        not (task.working_dir or task.source or task.outputs or any(map(TAKEN_VARIABLES.match, task.env)))
+        not (task.working_dir or task.source or task.outputs or task.inputs or task.archives)
+        and not any(map(TAKEN_VARIABLES.match, task.env))
         and (not task.command or bool(re.fullmatch(r"[\w/][\w./+-]*", task.command[0], re.ASCII)))
         and len(text) <= LONGEST_PLAIN
         and text.isprintable()
@@ -74,6 +76,16 @@ def _script(task: Task) -> tuple[str, list[str]]:
         return "".join(words) or "''"
 
     work, args = [], [word(text) for text in task.command + task.args]
+    for given in task.inputs:
+        path = word(given.path)
+        work.append(f"mkdir -p {word(posixpath.dirname(given.path))}")
+        if given.archive:
+            work += ["mkdir .unpacked", f"tar -xf ./{posixpath.basename(given.archive)} -C .unpacked"]
+            work += [f'mv ".unpacked/$(ls -A .unpacked)" {path}', "rmdir .unpacked"]
+        else:
+            work.append(f"printf %s {word(given.content)} >{path}")
+        if given.mode is not None:
+            work.append(f"chmod {given.mode:o} {path}")
     if task.source:
         work += [f'printf %s {word(task.source)} >"$overlay_home/script"', 'chmod +x "$overlay_home/script"']
         args.append('"$overlay_home/script"')
@@ -86,7 +98,7 @@ def _script(task: Task) -> tuple[str, list[str]]:
         start.append("export SINGULARITY_NO_EVAL=1")
         args.insert(0, "/.singularity.d/runscript")
     start.append(f"exec {' '.join(args)}")
-    if task.outputs:
+    if task.outputs or task.archives:
         start = ["(", *start, ")"]
     for output in task.outputs:
         path, file = word(output.path), f'"$overlay_home/{output.file}"'
@@ -94,6 +106,9 @@ def _script(task: Task) -> tuple[str, list[str]]:
         if output.default is not None:
             copy = f"if [ -e {path} ]; then {copy}; else printf '%s\\n' {word(output.default)} >{file}; fi"
         start.append(copy)
+    for file, whole in task.archives.items():
+        folder, name = posixpath.split(whole)
+        start.append(f'tar -cf "$overlay_home/{file}" -C {word(folder or ".")} {word(f"./{name}")}')
 
     inputs = list(variables)[1:]
     head = ["#!/bin/sh", "set -e", "overlay_home=$PWD"]
@@ -102,4 +117,5 @@ def _script(task: Task) -> tuple[str, list[str]]:
         variable = variables[name]
         head += [f"{variable}=$(cat {name.partition('/')[2]} && echo .)", f"{variable}=${{{variable}%.}}"]
         head.append(f"{variable}=${{{variable}%'\n'}}")
-    return "\n".join([*head, *work, *start, ""]), inputs
+    archives = {given.archive for given in task.inputs if given.archive}
+    return "\n".join([*head, *work, *start, ""]), [*inputs, *sorted(archives)]

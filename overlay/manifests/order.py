@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from overlay.manifests.document import Report, Section, Text
 
 _OPERAND = r"[A-Za-z0-9][A-Za-z0-9-]*(?:\.[A-Za-z]+)?"
-# What a task's bare name stands for. None is ever daemoned, and only an empty loop is skipped.
+# What a task's bare name stands for. None is ever daemoned, and a skip is known at submission.
 _WENT_WELL = {"", "Succeeded", "Skipped", "Daemoned"}
 
 
@@ -16,7 +16,10 @@ class Order:
         self._report = report
         self.parents: dict[str, list[str]] = {}
         self.needing_success: list[tuple[Text, str]] = []  # a `depends` that a skip of this task would not satisfy
+        conditional = any(task.get("depends") for task in tasks.values())
         for name, task in tasks.items():
+            if conditional and task.get("continueOn"):
+                report.complain(task["continueOn"], 'Argo does not allow this beside "depends". Use "dependencies"')
             named = [(text, str(text)) for text in task.get("dependencies", [])]
             if depends := task.get("depends"):
                 if named:

@@ -24,6 +24,20 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Input:
+    """A file or folder that is put into the container."""
+
+    path: str
+    content: str  # a text, or an archive that an earlier task has left
+    mode: int | None
+
+    @property
+    def archive(self) -> str | None:
+        """As `TASK/FILE`."""
+        return self.content.strip(MARK) if self.content.endswith(f".tar{MARK}") else None
+
+
+@dataclass(frozen=True)
 class Backoff:
     seconds: int
     factor: int
@@ -41,6 +55,9 @@ class Task:
     requests: dict[str, str]  # in the submit file's words
     source: str = ""  # a script, whose path is the last argument
     outputs: list[Output] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
+    archives: dict[str, str] = field(default_factory=dict)  # the paths that are brought back, by their tar files
+    may_fail: bool = False
     deadline_s: int | None = None  # of each try
     grace_s: int | None = None
     retries: int = 0

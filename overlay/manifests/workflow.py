@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from overlay.manifests import artifacts
+from overlay.manifests.conditions import holds
 from overlay.manifests.container import task_of
 from overlay.manifests.document import Section, Text
 from overlay.manifests.loops import turns
 from overlay.manifests.order import Order
-from overlay.manifests.run import MARK, MOST_JOBS, NUMBER, Backoff, Output, Run, Task, later
+from overlay.manifests.run import MARK, MOST_JOBS, NUMBER, Backoff, Input, Output, Run, Task, later
 from overlay.manifests.values import LARGEST, Budget, Values
 
 MOST_NESTING = 30
@@ -31,6 +33,7 @@ class Call:
     after: frozenset[str] = frozenset()
     callers: tuple[int, ...] = ()  # the ids of their templates
     throttle: tuple[str, int] | None = None
+    may_fail: Text | None = None  # the field that says so
 
 
 @dataclass
@@ -63,6 +66,7 @@ class Unroller:
                 parameter, arguments.get(name), values, f"Give it one, or use -p {name}=..."
             )
             self.globals[f"workflow.parameters.{name}"] = arguments[name]
+        arguments |= self._passed(self.spec, values, lambda _: None)
         self.run.parallelism = values.whole(self.spec, "parallelism") or None
         self.run.deadline_s = values.whole(self.spec, "activeDeadlineSeconds", 1)
         entrypoint = self.report.required(self.spec, "entrypoint")
@@ -79,14 +83,15 @@ class Unroller:
                 name = (tag[1] or "=").strip()
                 if name.startswith("workflow.parameters."):
                     self.used.add(name.removeprefix("workflow.parameters."))
-                if (value := self.globals.get(name, lookup(name))) is not None:
+                value = self.globals.get(name, lookup(name))
+                if value is not None and not artifacts.REFERENCE.fullmatch(name):
                     self.budget.spend(len(value) + 10, text)
                     return value
                 if name.startswith("="):
                     self.report.complain(text, "expressions in {{= }} are not supported. Compute it in the command")
                 elif ARGOS_OWN.match(name):
                     cure = (
-                        "Use the result or a parameter of an earlier step that is no loop"
+                        "Use the result or a parameter of an earlier step that is no loop and cannot be skipped or fail"
                         if name.startswith(("steps.", "tasks."))
                         else "Declare the parameter, or correct the name"
                     )
@@ -114,6 +119,18 @@ class Unroller:
     def _parameters(self, section: Section) -> dict[str, Section]:
         return self._by_name(section.get("parameters", []), "_-")
 
+    def _artifacts(self, section: Section) -> dict[str, Section]:
+        return self._by_name(section.get("artifacts", []), "_-")
+
+    def _passed(self, caller: Section, values: Values, lookup: Lookup) -> dict[str, str]:
+        """The artifacts among its arguments, under names that no parameter can have."""
+        passed = {}
+        for name, artifact in self._artifacts(caller.part("arguments")).items():
+            if (given := artifacts.content(artifact, values, lookup)) is None:
+                self.report.complain(artifact, 'give either "from" or "raw"')
+            passed[f"artifacts.{name}"] = given or ""
+        return passed
+
     def _parameter(self, parameter: Section, given: str | None, values: Values, cure: str) -> str:
         if given is None:
             if (text := parameter.get("value", parameter.get("default"))) is None:
@@ -126,7 +143,11 @@ class Unroller:
         return given
 
     def _template(self, text: Text, values: Values) -> Section | None:
-        if (name := values.fixed(text)) is not None and name not in self.templates:
+        if (
+            (name := values.fixed(text)) is not None
+            and name not in self.templates
+            and (self.templates or not self.spec.refused)
+        ):
             self.report.complain(text, f'no template is called "{name[:80]}". Correct the name')
         return self.templates.get(name or "")
 
@@ -147,11 +168,21 @@ class Unroller:
         for name, parameter in self._parameters(template.part("inputs")).items():
             cure = "Give it a default, or pass it in the caller's arguments" if call.path else f"Use -p {name}=..."
             scope[f"inputs.parameters.{name}"] = self._parameter(parameter, arguments.get(name), values, cure)
+        for name, artifact in self._artifacts(template.part("inputs")).items():
+            own = artifacts.content(artifact, values, scope.get)
+            if (given := arguments.get(f"artifacts.{name}", own)) is not None:
+                scope[f"inputs.artifacts.{name}"] = given
+            elif artifact.get("optional", "").lower() != "true":
+                self.report.complain(artifact, f'the artifact "{name[:80]}" is not given. Pass it in the arguments')
         if bodies[0] in ("container", "script"):
             if "parallelism" in template:
                 self.report.idle[template["parallelism"].place.path] = None
             return self._leaf(template, template[bodies[0]], scope, call)
-        for key in ("retryStrategy", "activeDeadlineSeconds"):
+        if call.may_fail:
+            self.report.complain(
+                call.may_fail, "this is supported only on a step that is a container or script. Move it"
+            )
+        for key in ("retryStrategy", "activeDeadlineSeconds", "nodeSelector"):
             if key in template:
                 self.report.complain(template[key], "this is supported only on a container or script template. Move it")
         if call.throttle:
@@ -163,7 +194,11 @@ class Unroller:
         results: dict[str, Result] = {}
         walk, prefix = (self._steps, "steps") if "steps" in template else (self._dag, "tasks")
         result = Result(walk(template[bodies[0]], scope, results, call))
-        values = self._values(_seeing(scope, prefix, results, results.__contains__))
+        values = self._values(lookup := _seeing(scope, prefix, results, results.__contains__))
+        for name, artifact in self._artifacts(template.part("outputs")).items():
+            if "path" in artifact or "from" not in artifact:
+                self.report.lacks(artifact, 'in this kind of template, give "from" and no "path"')
+            result.outputs[f"artifacts.{name}"] = artifacts.content(artifact, values, lookup) or ""
         for name, output in self._parameters(template.part("outputs")).items():
             result.outputs[f"parameters.{name}"] = self._output(output, "parameter", values) or ""
         return result
@@ -192,22 +227,43 @@ class Unroller:
         for key, output in declared.items():
             if "path" in output.part("valueFrom"):
                 scope[f"outputs.parameters.{key}.path"] = values.text(output["valueFrom"]["path"])
-        task = task_of(name, container, values)
-        task.after, task.throttle = call.after, call.throttle
+        inputs, archives, outputs = self._files(name, template, scope, values)
+        nodes = template.part("nodeSelector") or self.spec.part("nodeSelector")
+        task = task_of(name, container, nodes, values)
+        task.after, task.throttle, task.may_fail = call.after, call.throttle, bool(call.may_fail)
+        task.inputs, task.archives = inputs, archives
         task.source = values.text(container["source"]) if "source" in container else ""
         task.deadline_s = values.whole(template, "activeDeadlineSeconds", 1)
         if retrying is not None:
             self._retries(task, retrying, values)
         self.run.tasks.append(task)
-        outputs = {"result": later(name, f"{name}.out")}
+        outputs["result"] = later(name, f"{name}.out")
         for n, (key, output) in enumerate(declared.items()):
             value, source = self._output(output, "path", values) or "", output.part("valueFrom")
             if "path" in source:
                 default = values.text(source["default"]) if "default" in source else None
-                task.outputs.append(Output(value, f"{name}.{key if len(key) < 50 else f'+{n}'}.parameter", default))
+                task.outputs.append(Output(value, _file_name(name, key, n, "parameter"), default))
                 value = later(name, task.outputs[-1].file)
             outputs[f"parameters.{key}"] = value
-        return Result(frozenset([name]), outputs)
+        return Result(frozenset([name]), {} if task.may_fail else outputs)
+
+    def _files(
+        self, task: str, template: Section, scope: dict[str, str], values: Values
+    ) -> tuple[list[Input], dict[str, str], dict[str, str]]:
+        """A task's inputs and archives, and the outputs by which others refer to those. Their paths join the scope."""
+        inputs: list[Input] = []
+        archives, outputs = {}, {}
+        for name, artifact in self._artifacts(template.part("inputs")).items():
+            scope[f"inputs.artifacts.{name}.path"] = path = artifacts.path_of(artifact, values) or ""
+            if path and (given := scope.get(f"inputs.artifacts.{name}")) is not None:
+                inputs.append(artifacts.placed(artifact, path, given, inputs, values))
+        for n, (name, artifact) in enumerate(self._artifacts(template.part("outputs")).items()):
+            if "from" in artifact:
+                self.report.complain(artifact["from"], 'in this kind of template, give "path" and no "from"')
+            file = _file_name(task, name, n, "tar")
+            scope[f"outputs.artifacts.{name}.path"] = archives[file] = artifacts.path_of(artifact, values) or ""
+            outputs[f"artifacts.{name}"] = later(task, file)
+        return inputs, archives, outputs
 
     def _retries(self, task: Task, strategy: Section, values: Values) -> None:
         limit = values.whole(strategy, "limit")
@@ -243,9 +299,7 @@ class Unroller:
             results[name] = self._step(tasks[name], lookup, replace(call, after=after))
         for text, name in order.needing_success:
             if name in results and results[name].skipped:
-                self.report.complain(
-                    text, f'"{name}" has no items, so it is skipped and never succeeds. Write "{name}"'
-                )
+                self.report.complain(text, f'"{name}" is skipped, so it never succeeds. Write "{name}"')
         awaited = {parent for name in sequence for parent in order.parents[name]}
         return self._joined([result for name, result in results.items() if name not in awaited], call)
 
@@ -258,7 +312,8 @@ class Unroller:
         return frozenset[str]().union(*parts)
 
     def _step(self, step: Section, lookup: Lookup, call: Call) -> Result:
-        call, problems = replace(call, path=(*call.path, step["name"])), self.report.complaints
+        failed, problems = step.part("continueOn").get("failed", ""), self.report.complaints
+        call = replace(call, path=(*call.path, step["name"]), may_fail=failed if failed.lower() == "true" else None)
         if (items := turns(step, self._values(lookup))) is None:
             return self._turn(step, lookup, {}, call)
         results = [
@@ -269,7 +324,9 @@ class Unroller:
     def _turn(self, step: Section, lookup: Lookup, item: dict[str, str], call: Call) -> Result:
         self.budget.spend(CALL_COST, step)
         values = self._values(lambda name: item.get(name, lookup(name)))
-        arguments = {
+        if "when" in step and not holds(step["when"], values):
+            return Result(call.after, skipped=True)
+        arguments = self._passed(step, values, lookup) | {
             name: self._parameter(parameter, None, values, "Give it one")
             for name, parameter in self._parameters(step.part("arguments")).items()
         }
@@ -290,6 +347,10 @@ def _seeing(scope: dict[str, str], prefix: str, results: dict[str, Result], visi
         return results[found[1]].outputs.get(found[2], "1" if results[found[1]].broken else None)
 
     return lookup
+
+
+def _file_name(task: str, output: str, n: int, suffix: str) -> str:
+    return f"{task}.{output if len(output) < 50 else f'+{n}'}.{suffix}"
 
 
 def _node_name(path: tuple[str, ...]) -> str:

@@ -17,9 +17,15 @@ from tests.manifests.samples import SAY, job, step, workflow
 OUTPUTS = {"parameters": [{"name": "p", "valueFrom": {"path": "/tmp/p", "default": "d"}}]}
 RETRIES = {"limit": 1, "backoff": {"duration": "1s", "factor": 2}}
 STEPS = [[step("a"), step("b", withSequence={"end": 1, "format": "%d"})], [step("c", withParam="[1]")]]
+CHOSEN = step("a", when="true", continueOn={"failed": True}, arguments={"artifacts": [{"name": "f", "raw": {}}]})
+FILES = {
+    "inputs": {"artifacts": [{"name": "f", "path": "/tmp/f", "mode": "0755", "raw": {"data": "d"}}]},
+    "outputs": {"artifacts": [{"name": "g", "path": "/g"}]},
+}
 SAMPLES = [
     *(yaml.safe_load(path.read_text()) for path in sorted(ROOT.glob("examples/manifests/*.yaml"))),
     workflow({"name": "main", "steps": STEPS}, SAY | {"outputs": OUTPUTS, "retryStrategy": RETRIES}),
+    workflow({"name": "main", "steps": [[CHOSEN]]}, {"name": "say", "container": {"image": "a"}} | FILES),
     job({"env": [{"name": "A", "value": "b"}], "args": ["c"], "workingDir": "/d"}),
 ]
 

@@ -1,6 +1,7 @@
 """Manifests run in real containers, on drones at the lab's rootless Slurm site."""
 
 import os
+import platform
 import re
 
 import pytest
@@ -16,6 +17,7 @@ from tests.manifests.samples import job, parameters, step, submit, workflow
 
 pytestmark = pytest.mark.timeout(1200)
 SHOW = """#!/bin/sh\nprintf '%s\\0' "$VALUE" "$@"\n"""
+ARCH = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 PLAIN = ["", "two  words", "it's", "é#;*", "--no"]
 AWKWARD = [*PLAIN, 'a "b"', "$(HOME) $$(Name) $HOME `id`", "line\nqueue\n\n", "back\\slash\\"]
 
@@ -85,7 +87,7 @@ def test_jobs_run_in_containers(bench):
         showing("plain", PLAIN),
         showing("awkward", AWKWARD, command=["show"]),
         showing("awkward", AWKWARD),
-        job(name="bare"),
+        job(pod={"nodeSelector": {"kubernetes.io/arch": ARCH}}, name="bare"),
         job(moved, name="moved"),
         job({"command": ["sh", "-c", "echo kept >file; exit 3"]}, name="retried", backoffLimit=1),
         job(failing, name="failing", completions=5, backoffLimit=1),
@@ -117,6 +119,35 @@ def test_jobs_run_in_containers(bench):
         assert bench.end(name) == "1"
         assert 2 <= bench.events(name).count("005") < 5
     assert [bench.end(name) for name in ("late", "all-late")] == ["removed"] * 2
+
+
+def with_artifacts(text):
+    """A folder goes up through a template, and then beside a raw text into a step that shows both."""
+    fill = 'mkdir -p "$0/in"; printf %s "$1" >"$0/in/.file"'
+    path = "{{outputs.artifacts.made.path}}"
+    make = {"image": "busybox", "command": ["sh", "-c", fill, path, text.replace("$", "$$")]}
+    up = {"artifacts": [{"name": "up", "from": "{{steps.make.outputs.artifacts.made}}"}]}
+    passed = [{"name": "folder", "from": "{{steps.child.outputs.artifacts.up}}"}]
+    inputs = [
+        {"name": "folder", "path": "/tmp/new/it's here/"},
+        {"name": "tool", "path": "/tmp/tool", "mode": "0755", "raw": {"data": '#!/bin/sh\ncat "$1/in/.file"'}},
+        {"name": "absent", "path": "/tmp/absent", "optional": True},
+    ]
+    use = {"image": "busybox", "command": ["/tmp/tool", "{{inputs.artifacts.folder.path}}"]}
+    failing = {"name": "fail", "retryStrategy": {"limit": 1}, "container": {"image": "busybox", "command": ["false"]}}
+    first = [
+        step("child", "inner"),
+        step("fails", "fail", continueOn={"failed": True}),
+        step("no", "fail", when="a == b"),
+    ]
+    return workflow(
+        {"name": "main", "steps": [first, [step("use", "use", arguments={"artifacts": passed})]]},
+        {"name": "inner", "steps": [[step("make", "make")]], "outputs": up},
+        {"name": "make", "container": make, "outputs": {"artifacts": [{"name": "made", "path": "/tmp/-a $b"}]}},
+        {"name": "use", "container": use, "inputs": {"artifacts": inputs}},
+        failing,
+        name="files",
+    )
 
 
 def test_workflows_run_in_containers(bench):
@@ -151,7 +182,7 @@ def test_workflows_run_in_containers(bench):
     bench.submit(example("workflow.yaml") | {"metadata": {"name": "letters"}}, flags=("-p", "word=drone"))
     slow = {"name": "slow", "activeDeadlineSeconds": 1, "container": {"image": "busybox", "command": ["sleep", "1000"]}}
     stopping = {"name": "main", "steps": [[step("first", "slow")], [step("never", "slow")]]}
-    bench.submit(workflow(stopping, slow, name="stopping"))
+    bench.submit(workflow(stopping, slow, name="stopping"), with_artifacts(text))
 
     value = f"<{text[:-1]}>"
     assert shown(bench.output("passing", "parent_")) == ["", "entry", value, value, "<it's not there>"]
@@ -159,3 +190,5 @@ def test_workflows_run_in_containers(bench):
     assert outputs == ["2 times 5 letters\n", "3 times 5 letters\n", "done\n"]
     assert bench.end("stopping") == "1"
     assert bench.events("stopping").count("000") == 1
+    assert bench.output("files", "use") == text
+    assert bench.events("files").count("000") == 4

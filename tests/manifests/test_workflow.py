@@ -93,6 +93,43 @@ def test_loops(loop, text, wanted):
     assert list(said(workflow(steps(step("a", text=text, **loop)), SAY)).values()) == wanted
 
 
+@pytest.mark.parametrize(
+    ("when", "wanted"),
+    [
+        ("{{item}} == a", ["a"]),
+        ("'{{item}}' != \"a\"", ["b", "1.0", "true"]),
+        ("{{item}} == 1", ["1.0"]),
+        ("'{{item}}' == 1", []),
+        ("{{item}} == true", ["true"]),
+        ("{{item}} == a || {{item}} == b && 2 < 10", ["a", "b"]),
+        ("{{item}} == a || true && 'x || y' == x", ["a"]),
+    ],
+)
+def test_conditions_that_are_known_at_submission(when, wanted):
+    looped = step("a", text="{{item}}", withItems=["a", "b", 1.0, True], when=when)
+    assert list(said(workflow(steps(looped, step("last")), SAY)).values()) == [*wanted, "hello"]
+
+
+@pytest.mark.parametrize("when", ["a-b == a", "a < b", "(a == a)", "a =~ a", "a", "a == a &&", "1 + 1 == 2", "!true"])
+def test_other_conditions_are_refused(when):
+    assert f'when: "{when}" is not supported' in refusal(workflow(steps(step("a", when=when)), SAY))
+
+
+def test_what_follows_a_skipped_task_waits_for_what_went_before(parents):
+    main = dag(step("a"), step("b", depends="a", when="false"), step("c", depends="b"))
+    assert parents(workflow(main, SAY)) == {"a": set(), "c": {"a"}}
+
+
+def test_a_template_s_choice_of_machines_replaces_the_workflow_s():
+    anywhere = SAY | {"name": "any", "nodeSelector": {"kubernetes.io/os": "linux"}}
+    main = steps([step("a"), step("b", "any")])
+    made = files(workflow(main, SAY, anywhere, nodeSelector={"kubernetes.io/arch": "arm64"}))
+    assert [commands(made[name]).get("requirements") for name in ("a.sub", "b.sub")] == [
+        'TARGET.Arch == "aarch64"',
+        None,
+    ]
+
+
 def test_retries_limits_and_deadlines():
     retrying = {"retryStrategy": {"limit": "3", "backoff": {"duration": "1m30s", "factor": 2, "cap": "1h"}}}
     slow = SAY | {"name": "slow", "activeDeadlineSeconds": 30} | retrying
@@ -107,11 +144,11 @@ def test_retries_limits_and_deadlines():
 
 
 def test_a_template_that_is_never_called_is_checked_too_and_nothing_follows_from_a_refusal():
-    main = steps(step("a", when="1 == 1"), {"name": "b", "templateRef": {"name": "x"}}, step("c", "wait"))
+    main = steps(step("a", onExit="say"), {"name": "b", "templateRef": {"name": "x"}}, step("c", "wait"))
     unused = SAY | {"name": "unused", "daemon": True}
     lines = refusal(workflow(main, SAY, unused, {"name": "wait", "suspend": {}}, onExit="say")).splitlines()
     assert [line.split(": ")[1].rpartition(".")[2] for line in lines] == [
-        "when",
+        "onExit",
         "templateRef",
         "daemon",
         "suspend",
@@ -124,6 +161,13 @@ def chain(length, width):
     return workflow(*calls, {"name": f"t{length}", "steps": []})
 
 
+def taking(*artifacts):
+    return workflow(SAY | {"inputs": SAY["inputs"] | {"artifacts": [{"name": "f", "raw": {}} | a for a in artifacts]}})
+
+
+MAKE = SAY | {"outputs": {"artifacts": [{"name": "f", "path": "/tmp/f"}]}}
+FILE, GO_ON = "{{steps.a.outputs.artifacts.f}}", {"continueOn": {"failed": True}}
+PASSED = {"arguments": {"artifacts": [{"name": "f", "from": FILE}]}}
 RESULT = "{{tasks.a.outputs.result}}"
 MISTAKES = {
     "tasks wait for each other": workflow(dag(step("a", depends="b"), step("b", depends="a")), SAY),
@@ -137,6 +181,16 @@ MISTAKES = {
     f"{RESULT} is unknown": workflow(dag(step("a"), step("b", text=RESULT)), SAY),
     "that is no loop": workflow(dag(step("a", withItems=[1]), step("b", text=RESULT, depends="a")), SAY),
     "needed at submission": workflow(dag(step("a"), step("b", withParam=RESULT, depends="a")), SAY),
+    "when: this is needed at submission": workflow(dag(step("a"), step("b", when=RESULT, depends="a")), SAY),
+    "Use a path below /tmp": taking({"path": "/tmp/../data"}),
+    "overlaps": taking({"path": "/tmp/a"}, {"name": "g", "path": "/tmp/a/b"}),
+    '"755" is no mode': taking({"path": "/tmp/a", "mode": 755}),
+    "s3: this field is not supported": taking({"path": "/tmp/a", "s3": {"key": "k"}}),
+    '"f" is not given': taking({"path": "/tmp/a", "raw": None}),
+    f"value: {FILE} is unknown": workflow(steps(step("a"), step("b", text=FILE)), MAKE),
+    f'from: "{FILE}" is unknown': workflow(steps(step("a", **GO_ON), step("b", **PASSED)), MAKE),
+    "failed: this is supported only on": workflow(steps(step("a", "b", **GO_ON)), steps(step("a"), name="b"), SAY),
+    'beside "depends"': workflow(dag(step("a", **GO_ON), step("b", depends="a.Succeeded")), SAY),
     "expressions": workflow(steps(step("a", text="{{= 1 + 1 }}")), SAY),
     "never succeeds": workflow(dag(step("a", withParam="[]"), step("b", depends="a.Succeeded")), SAY),
     "not a JSON list": workflow(steps(step("a", withParam="[" * 5000)), SAY),
