@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from overlay.config.token import redact
 from overlay.daemon.absences import Absences
 from overlay.daemon.downtimes import Announcements, by_shape, present
 from overlay.daemon.fleet import Fleet
@@ -95,7 +96,7 @@ class SiteRunner:
         try:
             await self._round()
         except Exception as error:  # a back end may be anyone's code, and must not end the daemon
-            cause = one_line(str(error) or "no answer in time")
+            cause = one_line(redact(str(error)) or "no answer in time")
             downtime = present(by_shape(known.config, known, time.time()), time.time())
             if downtime and not isinstance(error, StoreError):
                 if (cause := f"it is silent in its {downtime}") != known.error:
