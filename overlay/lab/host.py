@@ -107,6 +107,10 @@ class Host:
             process.send_signal(self.daemons[name].stop_signal)
             process.resume()
         kill(family[1:])
+        # Now and then slurmctld hangs, after it has saved its state.
+        with suppress(LabError):
+            wait_for(lambda: not _alive(process), f"{name} to stop", 30)
+        kill(family[:1])
         wait_for(lambda: not any(map(_alive, family)), f"{name} to stop")
 
     def log(self, name: str) -> Path:
