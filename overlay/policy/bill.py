@@ -60,6 +60,10 @@ class Tariff:
         self.working = self.kwh * (shape.busy_watts - shape.idle_watts) / JOULES_PER_KWH
         self.rate = (self.held + self.working) / shape.speed  # per core-second of work at speed 1
 
+    def rate_of(self, gpus: int) -> float:
+        """To jobs with so many GPUs: that of one of its GPUs, or else of a core."""
+        return self.rate * (self.shape.size.cores / self.shape.size.gpus) if gpus else self.rate
+
 
 class Quote:
     """A class of jobs on one shape. Costs are for one core of one job."""
@@ -75,9 +79,13 @@ class Quote:
         modelled = cores * mean_s * (idle_watts + (shape.busy_watts - idle_watts) * estimate.cpu_share)
         self.joules = modelled if learnt is None else learnt
         self.working = tariff.kwh * max(0.0, self.joules / cores - mean_s * idle_watts) / JOULES_PER_KWH
-        self.own = tariff.held * mean_s + self.working
+        # A job with GPUs pays for the cores that share their price.
+        self.charged = shape.size.charged_cores(job.need) / cores if job.need.gpus else 1.0
+        self.held = tariff.held * self.charged
+        self.rate = (self.held + tariff.working) / shape.speed
+        self.own = self.held * mean_s + self.working
         weight = KILL_WEIGHT if job.basis == "declared" else UNDECLARED_KILL_WEIGHT
-        self.loss = weight * (tariff.held + tariff.working + wait_price / 3600)
+        self.loss = weight * (self.held + tariff.working + wait_price / 3600)
         # With this much left, it is no guess that the job fits.
         self.safe_s = job.runtime_s * min(1, SPEED_DOUBT / shape.speed) if job.basis == "declared" else 0.0
         self.sure_s = job.runtime_s if is_declared_truly(job, estimate) else math.inf  # and with this, no risk
@@ -101,7 +109,7 @@ class Quote:
         self.sure_s += self.moving_s
         self.joules += cores * self.moving_s * self.shape.idle_watts
         self.working += self.toll
-        self.own += self.toll + self.tariff.held * self.moving_s
+        self.own += self.toll + self.held * self.moving_s
         self.needs_s = max(self.needs_s, min(self.needs_s + step_up(MOVING_DOUBT * self.moving_s), most_s))
 
     def risk(self, left_s: float) -> float:
@@ -130,7 +138,7 @@ class Quote:
         cores, tariff = job.need.cores or 1, self.tariff
         kwh = self.joules / JOULES_PER_KWH
         parts = {
-            "money": self.shape.size.charged_cores(job.need) * self.mean_s * self.shape.price / 3600,
+            "money": cores * self.charged * self.mean_s * self.shape.price / 3600,
             "energy": kwh * tariff.site.pue * (settings.energy_price + tariff.site.electricity),
             "carbon": kwh * tariff.site.pue * settings.carbon_price * tariff.site.carbon / 1000,
             "data": cores * self.toll,

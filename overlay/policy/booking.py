@@ -101,7 +101,7 @@ def _options(ledger: Ledger, job: JobClass, quotes: Sequence[Quote], now: float,
         if (budget := quote.tariff.site.budget) and now < budget.ends_at:  # what is left of it would lapse
             latest_s = min(latest_s, budget.ends_at - now - QUEUE_DOUBT * shape.start_s - quote.room_s)
         power = ledger.power_costs(quote, cores)
-        costs = power + (shape.price * quote.mean_s / 3600 + quote.toll + quote.stake)
+        costs = power + (quote.charged * shape.price * quote.mean_s / 3600 + quote.toll + quote.stake)
         if down := shape.downtime:  # no job is put off until its drone could no longer end before that
             last_s = max(0, down.starts_at - now - QUEUE_DOUBT * (shape.start_s + quote.needs_s))
             costs = np.where((last_s < ledger.starts_s) & (ledger.starts_s < down.ends_at - now), np.inf, costs)
@@ -111,7 +111,7 @@ def _options(ledger: Ledger, job: JobClass, quotes: Sequence[Quote], now: float,
 
 def _crowded(option: _Option, crowding: Row) -> Row:
     """Where power is paid for being used, a full site must still lose."""
-    money = option.quote.shape.price * option.quote.mean_s / 3600
+    money = option.quote.charged * option.quote.shape.price * option.quote.mean_s / 3600
     return option.costs + (money + float(np.abs(option.power).max())) * crowding
 
 

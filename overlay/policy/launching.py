@@ -42,7 +42,7 @@ class _Launcher:
             self._open, self._lowest = now_open, {}
         quotes = placement.new_drones(lead)
         lowest = self._lowest[lead.id] = min([quote.new for quote in quotes], default=math.inf)
-        going_rate = min([quote.tariff.rate for quote in quotes], default=0)
+        going_rate = min([quote.rate for quote in quotes], default=0)
         offers = []
         for quote in sorted((quote for quote in quotes if not quote.full), key=lambda quote: quote.new):
             offers.append((*self._offer(turn, quote, going_rate), quote))
@@ -81,13 +81,15 @@ class _Launcher:
                 continue
             cores = job.need.cores * room.take(job, math.ceil(placement.waiting[job.id] / placement.turns(job, theirs)))
             if cores:
-                regret, work_s = regret + dearer * cores, work_s + theirs.mean_s * cores
+                regret, work_s = regret + dearer * cores, work_s + theirs.mean_s * cores * theirs.charged
                 longest_s = max(longest_s, theirs.mean_s)
         # Other jobs will take up what these leave, the more so in a busy pool, unless the shape is dear.
         held, size = quote.tariff.held, shape.held_cores
         unused = size / (size + 2 * placement.busy_cores)
-        idle_price = unused * held + (1 - unused) * max(0.0, held - GOING_RATIO * going_rate * shape.speed)
-        waste = (size * longest_s - work_s) * idle_price + held * size * (shape.boot_s + 30)
+        idle_price = unused * held + (1 - unused) * max(
+            0.0, held - GOING_RATIO * going_rate * shape.speed / quote.charged
+        )
+        waste = max(0.0, size * longest_s - work_s) * idle_price + held * size * (shape.boot_s + 30)
         extra = float(f"{(regret + waste) / (cores_of(room.laid) or 1):.6g}")
         # Between equals a small drone wins, since one straggler holds less of it, unless drones are what is limited.
         return extra, size if quote.tariff.site.limits.drones is None else -size, shape.walltime_s, key, room.laid

@@ -89,7 +89,7 @@ class Market(Packing):
     def lowest_rate(self, gpus: int) -> float:
         """Among the shapes that have as many GPUs."""
         if gpus not in self._lowest_rates:
-            self._lowest_rates[gpus] = min(t.rate for t in self.tariffs.values() if t.shape.size.gpus >= gpus)
+            self._lowest_rates[gpus] = min(t.rate_of(gpus) for t in self.tariffs.values() if t.shape.size.gpus >= gpus)
         return self._lowest_rates[gpus]
 
     def wait_price(self, job: JobClass) -> float:

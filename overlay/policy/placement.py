@@ -93,10 +93,10 @@ class Placement(Market):
 
     def _lay_by_price(self, job: JobClass) -> None:
         best = min(self.new_drones(job), key=lambda quote: quote.new, default=None)
-        ceiling = best.new + best.tariff.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
+        ceiling = best.new + best.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
         if (booking := self.patient.get(job.id)) and booking.worth is not None:
             ceiling = max(ceiling, booking.worth) if best else booking.worth
-        rates = [quote.tariff.rate for quote in ([best] if best else self.quotes_for(job).values())]
+        rates = [quote.rate for quote in ([best] if best else self.quotes_for(job).values())]
         self.ceilings[job.id], self.placed[job.id], self.declined[job.id] = ceiling, [], []
         quotes, going_rate, steered = self.quotes_for(job), min(rates, default=0), self.steers(job)
         # A short job does little harm wherever it goes.
@@ -167,7 +167,7 @@ class Placement(Market):
         self, job: JobClass, quote: Quote, room: Room, drone: Drone, left_s: float, going: float
     ) -> tuple[float, float]:
         """The price of one of its cores there, and the room's rank among those that are worth their price."""
-        shape, held, cores, free = quote.shape, quote.tariff.held, job.need.cores or 1, room.free.cores
+        shape, held, cores, free = quote.shape, quote.held, job.need.cores or 1, room.free.cores
         if self.gaps and (gap := self.gaps.get(drone.name)) and gap.for_cores == cores:
             return -math.inf, -math.inf
         horizon_s = self.outlook.horizon_s(drone) - quote.moving_s
@@ -176,7 +176,7 @@ class Placement(Market):
         price += (quote.mean_s - beyond_s) * PAID_SHARE * min(held, going)
         rank = quote.mean_s * going * (FRESHNESS * min(1.0, room.left_s / 86400) + LEFTOVER * (1 - cores / free))
         if beyond_s:
-            others = drone.size.cores / (cores * min(self.waiting[job.id], free // cores)) - 1
+            others = max(0, drone.size.cores / (quote.charged * cores * min(self.waiting[job.id], free // cores)) - 1)
             rank += OUTLASTING * beyond_s * held * min(others, MOST_OUTLASTED)
             if drone.worked and not drone.standing and held > GOING_RATIO * going:
                 price += beyond_s * others * (held - GOING_RATIO * going)

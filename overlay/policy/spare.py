@@ -77,7 +77,8 @@ def _in_busy_drones(placement: Placement) -> int:
 
 
 def _is_dear(placement: Placement, tariff: Tariff, ratio: float = DEAR_RATIO) -> bool:
-    return tariff.rate > ratio * placement.lowest_rate(tariff.shape.size.gpus)
+    gpus = tariff.shape.size.gpus
+    return tariff.rate_of(gpus) > ratio * placement.lowest_rate(gpus)
 
 
 def _let_go(placement: Placement, drone: Drone, spare: int) -> bool:
