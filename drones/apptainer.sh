@@ -84,6 +84,8 @@ for variable in $(env | sed -nE 's/^((APPTAINER|SINGULARITY)_[A-Za-z0-9_]*)=.*/\
     unset "$variable"
 done
 export PATH LD_LIBRARY_PATH APPTAINER_TMPDIR="$home/spool" SINGULARITY_TMPDIR="$home/spool"
+# A site's `mount hostfs` would show every file system of the worker, the drone's too.
+export APPTAINER_NO_MOUNT=hostfs SINGULARITY_NO_MOUNT=hostfs
 
 if [ "$1" = locate ]; then
     image=$2

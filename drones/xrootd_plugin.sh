@@ -110,7 +110,7 @@ download() {
 be_patient() { export XRD_CONNECTIONWINDOW=20 XRD_CONNECTIONRETRY=2 XRD_REQUESTTIMEOUT=600 XRD_STREAMTIMEOUT=60; }
 
 move() {
-    scheme=${url%%://*} rest=${url#*://} server='' cause='' cure='' service=''
+    scheme=${url%%://*} rest=${url#*://} server='' cause='' cure='' service='' status=''
     case $scheme in *+*) service=${scheme%+*} ;; esac
     scheme=$(printf %s "${scheme##*+}" | tr '[:upper:]' '[:lower:]')
     host=$(printf %s "${rest%%/*}" | tr '[:upper:]' '[:lower:]') path=${rest#*/}
@@ -121,6 +121,7 @@ move() {
         root/[a-z0-9[]*://*/?* | roots/[a-z0-9[]*://*/?*) ;;
         *) cause='not the URL of a file' cure='Write it like root://host//folder/file' ;;
     esac
+    case $upload:$url in :*/) cause='it is a folder' cure='Name each of its files' ;; esac
     [ -z "$cause" ] || return
     if ! find_token "$service"; then
         cause="the job's token ${token_file##*/} is missing or empty"
@@ -138,12 +139,14 @@ move() {
     fi
     case $cause in
         *'[3011]'*) cure='Check the path' ;;
+        *'[3016]'*) cure='Name each of its files' ;;
         *'[3010]'* | *'[3030]'* | *Auth*)
             cure="Check that the job's token is still valid and covers this path"
             [ -n "$BEARER_TOKEN" ] || cure='The job has no token: give it one with scitokens_file'
             ;;
         *) cure='Release the job once the storage works' ;;
     esac
+    [ -n "$status" ] || cause="the worker cannot open ${file##*/}" cure='Release the job to try again'
     cause=${cause:-xrdcp ended with status $status}
     return 1
 }

@@ -108,6 +108,8 @@ def load_setup(path: Path, *, credentials: bool = True) -> Setup:
         else ()
     ):
         source.complain(keys, message)
+    for keys, message in _database_problems(setup.state) if credentials else ():
+        source.complain(keys, message)
     source.raise_problems()
     return setup
 
@@ -120,6 +122,20 @@ def _policy_problems(policy: PolicyConfig) -> Iterator[tuple[Keys, str]]:
         for option in policy.options.keys() - known.keys():
             cure = suggest(option, known) if known else "It has none: remove it"
             yield ("options", option), f"policy {policy.name} has no such option. {cure}"
+
+
+def _database_problems(state: Path | Postgres) -> Iterator[tuple[Keys, str]]:
+    if isinstance(state, Postgres):
+        from overlay.store.engines import StoreError, libpq_settings  # needs SQLAlchemy
+
+        try:
+            libpq_settings(state)
+            if state.password_file:
+                read_key(state.password_file)
+        except StoreError as error:
+            yield ("state",), str(error)
+        except ValueError as error:
+            yield ("postgres", "password_file"), str(error)
 
 
 def _token_problems(config: Config) -> Iterator[tuple[Keys, str]]:
@@ -164,13 +180,16 @@ def _drone_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:
 
 
 def _key_problems(config: Config) -> Iterator[tuple[Keys, str]]:
+    files: dict[Keys, Path | None] = {("data", "token_file"): config.data.token_file}
     for name, site in config.sites.items():
         for kind, given in signals_of(site).items():
-            try:
-                if isinstance(given, Signal) and given.key_file:
-                    read_key(given.key_file)
-            except ValueError as error:
-                yield ("sites", name, kind, "key_file"), str(error)
+            files["sites", name, kind, "key_file"] = given.key_file if isinstance(given, Signal) else None
+    for keys, path in files.items():
+        try:
+            if path:
+                read_key(path)
+        except ValueError as error:
+            yield keys, str(error)
 
 
 def _site_problems(setup: Setup) -> Iterator[tuple[Keys, str]]:

@@ -70,6 +70,9 @@ def _problems(config: Config, source: Source) -> Problems:
     yield from _case_twins(config.jobs.max_delays_s, ("jobs", "max_delay"))
     yield from _drone(config.drone, ("drone",))
     yield from signal_problems(config)
+    for name, site in config.sites.items():
+        if site.data and site.data.caches and not config.data.redirectors:
+            yield ("sites", name, "data", "caches"), "a cache serves the files of a redirector. Give data.redirectors"
     for design in designs(config).values():
         shape = design.shape
         if (least_s := shape.least_walltime_s or shape.walltime_s) <= shape.walltime_s - shape.usable_s:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from overlay.config.schema import Config
 from overlay.model.data import Federation
-from overlay.pool.messages import JobRead
+from overlay.pool.messages import JobRead, Right
 from overlay.predict.throughput import Throughput
+from overlay.storage.locator import Redirector
 from overlay.storage.urls import is_among
 
 
@@ -15,6 +16,13 @@ def federation(config: Config) -> Federation | None:
         return None
     data = config.data
     return Federation(redirectors=data.redirectors, sites=sites, timeout_s=data.timeout_s, remember_s=data.remember_s)
+
+
+def rehearse_redirectors(config: Config) -> list[Right]:
+    if (known := federation(config)) is None:
+        return []
+    token_file = str(config.data.token_file or "")
+    return [Right(f"redirector {url}", Redirector(url, known, token_file).rehearse()) for url in known.redirectors]
 
 
 def learn(throughput: Throughput, config: Config, reads: Iterable[JobRead], now: float) -> None:

@@ -12,6 +12,7 @@ from overlay.config.minting import mint
 from overlay.config.schema import PoolConfig, Signal
 from overlay.config.signals import signal_notes, signals_of, sources, stale_s
 from overlay.config.state import Postgres
+from overlay.daemon.data import rehearse_redirectors
 from overlay.model.wording import moment
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import Right
@@ -31,7 +32,9 @@ async def rehearse(setup: Setup) -> list[Right]:
         *(_signed(pool, key) for key in dict.fromkeys(d.signing_key for d in setup.designs.values()) if key),
         *(_site(setup, name) for name in setup.config.sites),
         _signals(setup),
+        asyncio.to_thread(rehearse_redirectors, setup.config),
         asyncio.to_thread(_database, setup),
+        _auditor(setup),
     )
     return [right for rights in found for right in rights]
 
@@ -64,6 +67,18 @@ def _database(setup: Setup) -> list[Right]:
             return [Right("read the state")]
     except StoreError as error:
         return [Right("read the state", str(error))]
+
+
+async def _auditor(setup: Setup) -> list[Right]:
+    if not (auditor := setup.config.accounting.auditor):
+        return []
+    from overlay.daemon.auditor import AuditorError, try_auditor
+
+    try:
+        await try_auditor(auditor)
+    except AuditorError as error:
+        return [Right("reach AUDITOR", f"{str(error).rstrip('.')}. Check the server and accounting.auditor")]
+    return [Right("reach AUDITOR")]
 
 
 async def _signals(setup: Setup) -> list[Right]:

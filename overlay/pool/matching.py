@@ -22,6 +22,7 @@ REMEMBER_S = 60
 # condor_submit adds these to Requirements. They are reported as amounts instead.
 SIZE_CLAUSE = re.compile(r"TARGET\.(Cpus|Memory|Disk|GPUs) >= Request\1", re.IGNORECASE)
 IMAGE_CLAUSE = re.compile(r"TARGET\.Has(Container|SIF|SandboxImage|DockerURL)", re.IGNORECASE)
+PLUGIN_CLAUSE = re.compile(r'stringListIMember\("roots?", ?TARGET\.HasFileTransferPluginMethods\)', re.IGNORECASE)
 BASES = {"declared": "as it declares", "assumed": "by default", "restarted": "as it was cut short before"}
 
 
@@ -132,7 +133,11 @@ class Matcher:
         elif not _holds("MY.Requirements", ad, slot):
             for clause in expressions.clauses(ads.source(ad, "Requirements") or "undefined"):
                 said = SIZE_CLAUSE.fullmatch(clause) or (lacks_runtime and IMAGE_CLAUSE.fullmatch(clause))
-                if not _holds(clause, ad, slot) and not said:
+                if said or _holds(clause, ad, slot):
+                    continue
+                if PLUGIN_CLAUSE.fullmatch(clause):
+                    yield "data: it has root:// files, and the site has no `data` or no working xrdcp"
+                else:
                     yield one_line(f"Requirements: {clause} is not true{_values_read(clause, ad, slot)}", 600)
 
 

@@ -8,11 +8,12 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from overlay.config.token import redact
+from overlay.config.token import read_key, redact
 from overlay.model.backoff import Backoff, back_off
 from overlay.model.data import Federation, Inputs
 from overlay.model.wording import one_line, span
@@ -85,10 +86,14 @@ class Redirector:
             redirector=self.url, sites=federation.sites, timeout_s=federation.timeout_s, folders=folders
         )
         # It proves itself with the configured token or not at all.
-        env = {key: value for key, value in os.environ.items() if key not in ("NOTIFY_SOCKET", "BEARER_TOKEN")}
+        env = {key: value for key, value in os.environ.items() if not key.startswith(("NOTIFY_SOCKET", "BEARER_TOKEN"))}
         env |= {"XRD_CONNECTIONRETRY": "1", "XRD_CONNECTIONWINDOW": str(federation.timeout_s)}
-        env |= {"BEARER_TOKEN_FILE": self._token_file} if self._token_file else {}
         env["XrdSecPROTOCOL"] = "ztn,unix" if self._token_file else "unix"
+        try:
+            env |= {"BEARER_TOKEN": read_key(Path(self._token_file))} if self._token_file else {}
+        except ValueError as error:
+            self._fail(f"data.token_file: {error}", now)
+            return
         # Files, because nobody empties a pipe between two cycles.
         self._answers = tempfile.TemporaryFile()  # noqa: SIM115
         with tempfile.TemporaryFile() as asked:
@@ -117,8 +122,7 @@ class Redirector:
         elif not ended and now - self._heard_at > 2 * self._federation.timeout_s:
             cause = f"no answer in {span(now - self._heard_at)}"
         if cause:
-            first_s = self._federation.timeout_s
-            self.trouble = back_off(self.trouble, redact(one_line(cause)), now, first_s=first_s, longest_s=15 * first_s)
+            self._fail(cause, now)
         elif changed:
             self.trouble = None
         if ended or cause:
@@ -130,6 +134,18 @@ class Redirector:
             self.process.wait()
             self._answers.close()
             self.process = None
+
+    def rehearse(self) -> str | None:
+        """What keeps it from answering. It blocks."""
+        self.ask(["/overlay-check"], time.monotonic())
+        while self.process:
+            time.sleep(0.1)
+            self.collect(time.monotonic())
+        return self.trouble.cause if self.trouble else None
+
+    def _fail(self, cause: str, now: float) -> None:
+        first_s = self._federation.timeout_s
+        self.trouble = back_off(self.trouble, redact(one_line(cause)), now, first_s=first_s, longest_s=15 * first_s)
 
     def _wanted(self, by_folder: dict[str, list[str]], now: float) -> Iterator[tuple[list[str], list[str]]]:
         left, old = MOST_IN_A_ROUND, now - self._federation.remember_s

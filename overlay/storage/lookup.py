@@ -8,21 +8,25 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from overlay.storage.patterns import NOT_FOUND
+from overlay.storage.listing import NOT_FOUND
 from overlay.storage.urls import address, is_among
 
-AT_ONCE = 16
+# A redirector answers for a file that is new to it only after its servers have had time to, 5 s by default.
+AT_ONCE = 128
 # A folder is taken to lie where this many of its files all do.
 SAMPLE = 24
 LONGEST_ROUND_S = 300
 SERVER_SAID = 400
+# The other types of a place are pending: the file is on tape, or on its way.
+REDIRECTOR, SERVER = 0, 2
+PREFER_NAMES = 0x100  # the bindings have no word for it
 
 
 class Question(Struct, kw_only=True):
@@ -50,24 +54,28 @@ class _Asker:
         self._servers: set[str] = set()  # that gave no size in time
 
     def ask(self, path: str) -> Answer:
-        from XRootD.client.flags import OpenFlags
-
-        # With the preference for names, which the bindings have no word for.
-        status, found = self._redirector.locate(path, OpenFlags.NONE | 0x100, timeout=self._question.timeout_s)
+        status, found = self._redirector.locate(path, PREFER_NAMES, timeout=self._question.timeout_s)
         if not status.ok and status.code != SERVER_SAID:
             answer = Answer(trouble=status.message.strip())
         elif not status.ok:
             answer = Answer(path, (), 0) if status.errno == NOT_FOUND else Answer(path)
         else:
-            # What is pending is on tape, or on its way.
-            servers = {place.address for place in found if place.type in (0, 2)}
-            held = tuple(site for site, its in self._sites.items() if any(is_among(s, its) for s in servers))
-            answer = Answer(path, held, None if servers & self._servers else self._size(path, servers))
+            servers = {place.address for place in found if place.type in (REDIRECTOR, SERVER)}
+            # A region's redirector may stand between this one and a site.
+            if any(place.type == REDIRECTOR and not self._sites_of([place.address]) for place in found):
+                _, below = self._redirector.deeplocate(path, PREFER_NAMES, timeout=self._question.timeout_s // 2 or 1)
+                servers |= {place.address for place in below or () if place.type == SERVER}
+            answer = Answer(
+                path, self._sites_of(servers), None if servers & self._servers else self._size(path, servers)
+            )
         with self._lock:
             os.write(1, msgspec.json.encode(answer) + b"\n")
             if answer.trouble:
                 os._exit(0)
         return answer
+
+    def _sites_of(self, servers: Collection[str]) -> tuple[str, ...]:
+        return tuple(site for site, its in self._sites.items() if any(is_among(server, its) for server in servers))
 
     def _size(self, path: str, servers: Iterable[str]) -> int | None:
         status, facts = self._redirector.stat(path, timeout=max(1, self._question.timeout_s // 4))

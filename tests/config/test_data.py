@@ -29,6 +29,7 @@ def test_only_a_site_with_data_and_a_working_xrdcp_is_offered_root_urls(tmp_path
         ({"near": "0MB/s"}, "at least 1kB/s"),
         ({"caches": ["root://cache//store?authz=secret"]}, "with no path or token"),
         ({"caches": ["https://cache"]}, "not an XRootD server"),
+        ({"caches": ["cache"]}, "Give data.redirectors"),
         ({"storage": ["se:70000"]}, "not a server"),
         ({"storage": ["se; rm"]}, "not a server"),
     ],

@@ -28,9 +28,9 @@ def cache(tmp_path):
     return folder
 
 
-def drone(folder, cache, refresh_s=3600):
+def drone(folder, cache, refresh_s=3600, apptainer=None):
     folder.mkdir()
-    variables = {"apptainer": containers.apptainer(), "image_cache": cache, "image_refresh": refresh_s}
+    variables = {"apptainer": apptainer or containers.apptainer(), "image_cache": cache, "image_refresh": refresh_s}
     variables |= {"end": int(time.time()) + 3600, "APPTAINER_NOHTTPS": "true", "HOME": folder, "PATH": os.defpath}
     subprocess.run(["sh", "-c", WRITE, ROOT / "drones"], cwd=folder, env=_texts(variables), check=True)
     return folder / "apptainer"
@@ -92,6 +92,24 @@ def test_a_cache_that_cannot_be_written_leaves_the_image_with_the_drone(tmp_path
     assert file.startswith(str(tmp_path / "drone/spool"))
     assert answer(start(program, "locate", url)) == file
     assert registry.pulls == 1
+
+
+def test_a_site_that_mounts_every_file_system_into_containers_does_not_show_the_drones(tmp_path, cache):
+    real = containers.apptainer()
+    usual = (real.parents[1] / "etc/apptainer/apptainer.conf").read_text()
+    (settings := tmp_path / "site.conf").write_text(usual.replace("mount hostfs = no", "mount hostfs = yes"))
+    (sites := tmp_path / "apptainer").write_text(f'#!/bin/sh\nexec {real} -c {settings} "$@"\n')
+    sites.chmod(0o755)
+    program, image = drone(tmp_path / "drone", cache, apptainer=sites), containers.image_folder()
+    (tmp_path / "drone/token").write_text("secret")
+    scratch = "unshare", "-rm", "sh", "-c", 'mount --bind "$0" /mnt && exec "$@"', tmp_path / "drone"
+
+    def seen_by(apptainer, image):
+        words = "-s", "exec", "--userns", "-C", image, "sh", "-c", "cat /mnt/token; true"
+        return answer(start(*scratch, apptainer, *words, PATH=os.defpath))
+
+    assert seen_by(sites, image) == "secret"
+    assert "No such file" in seen_by(program, f"/overlay-image/{image}")
 
 
 def test_an_image_or_bind_that_would_show_the_drone_is_refused(tmp_path, cache):

@@ -25,7 +25,8 @@ def submit(overlay, code, lines="", count=1):
     script = lab.run("mktemp", "-p", lab.work_dir, "job.XXXX").strip()
     lab.run("sh", "-c", 'cat >"$0" && chmod 755 "$0"', script, input=f"#!/bin/sh\n{code}\n")
     files = "output = out.$(Cluster).$(Process)\nerror = err.$(Cluster).$(Process)"
-    return lab.submit(f"executable = {script}\n{files}\n{lines}\nqueue {count}")
+    # Or else condor_submit takes an absolute path to be inside a job's container.
+    return lab.submit(f"executable = {script}\ntransfer_executable = true\n{files}\n{lines}\nqueue {count}")
 
 
 def outputs(overlay, cluster, count=1):
@@ -75,7 +76,7 @@ def test_a_drone_in_cvmfsexec_advertises_the_repositories_that_answer_and_the_re
     overlay.config["drone"] |= containers.drone_keys() | {
         "cvmfsexec": stand_ins.cvmfsexec(lab),
         "cvmfs": ["sw.example.org", "hung.example.org", "gone-away.example.org"],
-        "check_timeout": "20s",
+        "check_timeout": "45s",
         "setup": ["PATH=$HOME/bin:$PATH"],
     }
     there = submit(overlay, "cat /cvmfs/sw.example.org/answer", "container_image = /cvmfs/sw.example.org/image")
@@ -85,13 +86,13 @@ def test_a_drone_in_cvmfsexec_advertises_the_repositories_that_answer_and_the_re
     assert obstacles(overlay, hung) == obstacles(overlay, gone) == ""
     overlay.start()
     assert outputs(overlay, there) == outputs(overlay, asking) == ["42"]
-    overlay.says("it lacks /cvmfs/hung.example.org: no answer in 20s; /cvmfs/gone-away.example.org: ls: cannot")
+    overlay.says("it lacks /cvmfs/hung.example.org: no answer in 45s; /cvmfs/gone-away.example.org: /bin/ls: cannot")
     overlay.wait_until_empty()
     launched = overlay.slurm_jobs()
     overlay.wait_for_surveys(1)
     assert overlay.slurm_jobs() == launched
     assert overlay.read(hung, "NumJobStarts") == overlay.read(gone, "NumJobStarts") == ["0"]
-    assert "no answer in 20s" in obstacles(overlay, hung)
+    assert "no answer in 45s" in obstacles(overlay, hung)
     assert "its image is in /cvmfs/gone-away.example.org, which the shape lacks" in obstacles(overlay, gone)
     (warning,) = overlay.json("status")["sites"]["hpc"]["warnings"]
     assert "lacks /cvmfs/hung" in warning

@@ -8,6 +8,11 @@ from tests.storage.rig import Federation
 
 
 @pytest.fixture
-def federation():
+def host():
     with ExitStack() as cleanup:
-        yield Federation(Host(find_programs(lambda _: None), cleanup))
+        yield Host(find_programs(lambda _: None), cleanup)
+
+
+@pytest.fixture
+def federation(host):
+    return Federation(host)

@@ -16,8 +16,8 @@ from overlay.lab.waiting import wait_for
 
 PACKAGES = ("xrootd-client", "xrootd-scitokens-plugins", "xrootd-server")
 INSIDE = "OVERLAY_TEST_HAS_OWN_NETWORK"
-PORTS = {"redirector": 21094, "a": 21095, "b": 21096, "cache": 21097, "guarded": 21098}
-MANAGER_PORT = 21213
+PORTS = {"redirector": 21094, "a": 21095, "b": 21096, "cache": 21097, "guarded": 21098, "top": 21093}
+MANAGER_PORT, TOP_MANAGER_PORT = 21213, 21212
 ROOT = Path(__file__).parents[2]
 
 
@@ -65,12 +65,18 @@ def isolated(*installers):
 class Federation:
     """The servers `a` and `b` export /store. They end with the lab's host."""
 
-    def __init__(self, host):
+    def __init__(self, host, *, top=False):
+        """With `top`, the redirector is a region's, and has another above it."""
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "XRootD needs a network of its own: use @isolated"
         self.host, self.bin, self.dir = host, programs(), host.folder("xrootd")
         self.xrdcp = self.bin / "xrdcp"
         cluster = f"all.manager 127.0.0.1:{MANAGER_PORT}\n"
         manager = f"{cluster}all.role manager\ncms.delay startup 1 servers 2 lookup 1\n"
+        if top:
+            manager += (above := f"all.manager meta 127.0.0.1:{TOP_MANAGER_PORT}\n")
+            for program, port in ("cmsd", TOP_MANAGER_PORT), ("xrootd", PORTS["top"]):
+                self._define(program, "top", port, f"{above}all.role meta manager\ncms.delay startup 1 lookup 1\n")
+                host.start(f"{program}-top")
         self._define("cmsd", "redirector", MANAGER_PORT, manager)
         self._define("xrootd", "redirector", PORTS["redirector"], manager)
         for name in "ab":
@@ -81,6 +87,7 @@ class Federation:
         host.start("cmsd-redirector", "cmsd-a", "cmsd-b")
         host.start("xrootd-redirector", "xrootd-a", "xrootd-b")
         wait_for(lambda: self.ask("locate", "-r", "/store").count("Server") == 2, "both servers to join", 120)
+        wait_for(lambda: not top or "Manager" in self.ask("locate", "-r", "/store", server="top"), "it to join", 120)
 
     def server(self, name="redirector"):
         return f"root://localhost:{PORTS[name]}"
@@ -100,8 +107,8 @@ class Federation:
         roots = [self.dir / server / "store" for server in "ab"]
         return {str(f.relative_to(root)): f.read_bytes() for root in roots for f in root.glob(pattern) if f.is_file()}
 
-    def ask(self, *words):
-        return self.host.run(self.bin / "xrdfs", self.server(), *words, check=False)
+    def ask(self, *words, server="redirector"):
+        return self.host.run(self.bin / "xrdfs", self.server(server), *words, check=False)
 
     def config(self):
         return {"redirectors": [self.server()]}

@@ -5,12 +5,17 @@ from contextlib import closing
 
 import psutil
 
+from overlay.daemon.data import rehearse_redirectors
 from overlay.lab.waiting import wait_for
 from overlay.model.data import Federation
+from overlay.setup import load_setup
 from overlay.storage.locator import ASSUMED_BYTES, Locator
 from overlay.storage.lookup import SAMPLE
 from overlay.storage.urls import files_in, is_among
+from tests.storage import rig
+from tests.storage.issuer import Issuer
 from tests.storage.rig import PORTS, isolated
+from tests.twin.worlds import a_site, write_config
 
 
 def located(locator, *jobs):
@@ -63,6 +68,35 @@ def test_folders_are_sampled_and_a_silent_redirector_holds_nothing_up(federation
         (federation.dir / "a/store/twice").unlink()
         wait_for(lambda: federation.ask("locate", "-r", "/store/twice").count("Server") == 1, "it to notice")
         wait_for(lambda: homes(locator, [twice]) == ["b"], "an old answer to be replaced", 200)
+
+
+@isolated()
+def test_a_redirector_may_stand_above_others_or_want_a_token(host, tmp_path, monkeypatch):
+    federation = rig.Federation(host, top=True)
+    for server in "ab":
+        federation.put(server, f"{server}/image", b"image")
+    top, urls = (federation.server("top"),), [federation.url(f"{server}/image", "top") for server in "ab"]
+    by_servers, by_redirector = {name: (federation.server(name),) for name in "ab"}, {"r": (federation.server(),)}
+    for sites, expected in (by_servers, ["a", "b"]), (by_redirector, ["r", "r"]):
+        with closing(Locator(Federation(redirectors=top, sites=sites, timeout_s=100))) as locator:
+            assert homes(locator, urls) == expected
+            assert located(locator, urls[0])[0].size == 5
+
+    issuer, guarded = Issuer(federation), federation.server("guarded").replace("root:", "roots:")
+    monkeypatch.setenv("X509_CERT_DIR", str(issuer.certificates))
+    monkeypatch.setenv("BEARER_TOKEN", token := issuer.token("storage.read:/"))
+    (file := tmp_path / "token").write_text(f"\ufeff{token}\r\n")
+
+    def problem(**keys):
+        data = {"redirectors": guarded, "timeout": "100s", **keys}
+        setup = load_setup(write_config(tmp_path, {"a": a_site(data={})}, data=data), credentials=False)
+        (right,) = rehearse_redirectors(setup.config)
+        return right.problem
+
+    assert "Auth failed" in problem()
+    assert problem(token_file=str(file)) is None
+    file.unlink()
+    assert "data.token_file: cannot read" in problem(token_file=str(file))
 
 
 def test_servers_are_known_by_name_pattern_or_address():

@@ -70,6 +70,8 @@ def it_moves_any_name_and_says_what_went_wrong(federation, plugin):
     assert lost.startswith(f"cannot read {federation.url('lost', 'a')}: ") and lost.endswith("Check the path")
     assert "secret" not in plugin.said and not (plugin.job / "file").exists()
     assert "Write it like root://host//folder/file" in plugin.refusal("root://-x")
+    for folder, name in ("new/", ""), ("new", "new"):
+        assert "Name each of its files" in plugin.refusal(federation.url(folder), name)
     assert "control character" in plugin.refusal(federation.url("two\nlines"))
     assert "has made no file" in plugin.refusal(federation.url("never"), "never", "-upload")
     (plugin.job / "link").symlink_to(plugin.script)

@@ -13,7 +13,7 @@ SIZE = 9 * 2**20
 @isolated(containers.image_file)
 def test_a_containerised_analysis_runs_beside_its_images(overlay, researcher):  # noqa: F811
     # With so dear a transfer, it makes no difference which site's drone comes first.
-    story = Story(overlay, cores=2, price=1000, near="1MB/s", far="500kB/s")
+    story = Story(overlay, cores=2, price=1000, near="100kB/s", far="50kB/s")
     story.store(8, SIZE)
     issuer = Issuer(story.federation)
     overlay.config["drone"]["setup"].append(f"export X509_CERT_DIR={issuer.certificates}")
@@ -22,15 +22,22 @@ def test_a_containerised_analysis_runs_beside_its_images(overlay, researcher):  
     overlay.config["sites"]["bare"] = {"backend": "local", "limits": {"drones": 1}, "shapes": {"node": free}}
     run = story.analyse()
 
-    explained = {job["job"]["id"]: job for job in overlay.json("explain", run.cluster)}
+    def located():
+        """A command waits for the redirector only for so long."""
+        jobs = {job["job"]["id"]: job for job in overlay.json("explain", run.cluster)}
+        return all(job["job"]["job_class"]["inputs"]["located"] for job in jobs.values()) and jobs
+
+    explained = wait_for(located, "the redirector's answers", 200)
     for number, site in enumerate(story.holders.values()):
         job = explained[f"{run.cluster}.{number}"]
         assert job["job"]["job_class"]["inputs"]["held"] == [[site, 1]]
-        assert "HasFileTransferPluginMethods" in job["shapes"]["bare/node"][0]
+        assert job["shapes"]["bare/node"] == [
+            "data: it has root:// files, and the site has no `data` or no working xrdcp"
+        ]
         near, far = job["bills"]
         assert (near["shape"], near["data"], round(far["data"], 1)) == (f"{site}/node", 0, 9.4)
-        assert 9 < near["moving_s"] < 10 < 19 < far["moving_s"] and far["needs_s"] > near["needs_s"] > 300
-    assert "reads 9.4 MB in 1 file, 100% at" in overlay.command("explain", f"{run.cluster}.0")
+        assert 94 < near["moving_s"] < 95 < 189 < far["moving_s"] and far["needs_s"] > near["needs_s"] > 300
+    wait_for(lambda: "reads 9.4 MB in 1 file, 100% at" in overlay.command("explain", f"{run.cluster}.0"), "words", 200)
 
     overlay.start()
     results = run.wait(timeout=300)
@@ -43,7 +50,7 @@ def test_a_containerised_analysis_runs_beside_its_images(overlay, researcher):  
     def rates():
         return [site["link"]["near"] for site in overlay.json("snapshot")["sites"] if site["link"]]
 
-    wait_for(lambda: 1e6 not in rates(), "the measured rates to replace the configured one")
+    wait_for(lambda: 1e5 not in rates(), "the measured rates to replace the configured one")
 
     # With plain condor_submit, and with the redirector gone.
     story.federation.host.stop("xrootd-redirector")
@@ -52,13 +59,13 @@ def test_a_containerised_analysis_runs_beside_its_images(overlay, researcher):  
     (overlay.lab.work_dir / "token").write_text(issuer.token("storage.read:/ada storage.modify:/ada"))
     for server in "ab":
         story.federation.put(server, "late", b"late")
-    lines = f"executable = /bin/cat\ntransfer_executable = false\nshould_transfer_files = yes\noutput = both\n"
+    lines = "executable = /bin/sort\ntransfer_executable = false\nshould_transfer_files = yes\n"
     inputs = f"transfer_input_files = {guarded}/in, {story.federation.url('late')}"
     token = f", token\nscitokens_file = token\noutput_destination = {guarded}"
-    good = overlay.lab.submit(f"{lines}arguments = in late\n{inputs}{token}\nqueue")
+    good = overlay.lab.submit(f"{lines}arguments = -o both in late\n{inputs}{token}\nqueue")
     bad = overlay.lab.submit(f"{lines}{inputs}\nqueue")
     overlay.says("placed without knowing where their inputs are", 200)
     overlay.finished(good)
-    assert (story.federation.dir / "guarded/store/ada/both").read_text() == "privatelate"
+    assert (story.federation.dir / "guarded/store/ada/both").read_text() == "late\nprivate\n"
     wait_for(lambda: "The job has no token: give it one" in overlay.read(bad, "HoldReason")[0], "a hold", 150)
     assert not [drone for drone in overlay.drones() if drone["site"] == "bare"]

@@ -42,8 +42,9 @@ def test_locality_shows_on_a_trace(tmp_path):
     on, off = (json.loads(simulate("--json", *flags).stdout) for flags in ([], ["--without", "locality"]))
     assert on["local_share"] > 0.9 and 0.35 < off["local_share"] < 0.65 and on["money"] < off["money"]
     assert "of the bytes were read where they lie" in simulate().stdout
-    trace.write_text("job,submit,runtime,cores,input_mb,input_sites\n1,1700000000,5,1,,left\n")
-    assert (refused := simulate()).exit_code == 2 and "has inputs, but no size" in refused.output
+    for cells in ",,left", ",3,":
+        trace.write_text(f"job,submit,runtime,cores,input_mb,input_files,input_sites\n1,1700000000,5,1,{cells}\n")
+        assert (refused := simulate()).exit_code == 2 and "has inputs, but no size" in refused.output
 
 
 def test_only_large_reads_count_and_none_counts_for_long_or_without_bound():

@@ -70,6 +70,6 @@ def read(text: Text, draft: Draft) -> None:
             cpu_s=optional(row, "cpu_s") if row.get("cpu_s") else None,
             joules=optional(row, "joules") or None,
             machine=intern(row.get("machine", "")),
-            inputs=inputs(row) if row.get("input_mb") or row.get("input_sites") else None,
+            inputs=inputs(row) if row.get("input_mb") or row.get("input_files") or row.get("input_sites") else None,
         )
         draft.add(job)
