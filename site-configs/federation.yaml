@@ -21,6 +21,9 @@ policy:
 #   name: threshold
 #   theta: 4
 
+data:
+  redirectors: [root://xrootd.example.org]   # asked where jobs' root:// inputs are
+
 drone:                             # a site or a shape may override any of these
   token_file: drone.token
   condor_tarball:                  # each worker downloads it
@@ -61,9 +64,12 @@ sites:
     # A grant, released evenly so that it lasts. It ends as 1 January begins, in UTC.
     budget: {core_hours: 2000000, from: 2026-01-01, until: 2030-01-01}
     options: {account: hep042}
+    data: {storage: [root://se.national.example.org], caches: [root://xcache.national.example.org]}
     speed: 1.5                     # a first guess, which history corrects
     drone:
       scratch_dir: /local/scratch
+      apptainer: true              # for jobs' container_image
+      cvmfs: [sft.cern.ch]
       setup:
         - . /etc/profile
         - module load apptainer
@@ -77,7 +83,7 @@ sites:
         fill_energy: 2kWh          # only a job that is predicted to use less fills a gap in a drone
         price: 0.004               # the grant is counted in core-hours; this ranks the site after campus
         os: AlmaLinux9
-        attributes: {HasCVMFS: true, Country: NO}   # for jobs' Requirements; NO stays text
+        attributes: {Country: NO}   # for jobs' Requirements; NO stays text
         options: {partition: cpu, exclusive: true}
 
   rented:
