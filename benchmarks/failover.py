@@ -3,6 +3,7 @@
 Run it with `python -m benchmarks.failover [ROUNDS]`.
 """
 
+import os
 import random
 import signal
 import sys
@@ -17,16 +18,15 @@ DRONES = 2
 
 
 def takeover_s(leader: Member, standby: Member, number: signal.Signals) -> float:
-    """Until the successor's first survey reaches the site."""
+    """Until the successor's survey reaches the site."""
     surveys, terms, waits = leader.lab.work_dir / "surveys", standby.terms, standby.log.count("standing by")
     standby.spawn()
     wait_for(lambda: standby.log.count("standing by") > waits, "a standby", 120)
     time.sleep(random.uniform(0, 2))  # any moment between two renewals
     began = time.monotonic()
     leader.process.send_signal(number)
-    while standby.terms == terms and time.monotonic() - began < 120:
-        surveys.unlink(missing_ok=True)
-        time.sleep(0.02)
+    wait_for(lambda: standby.terms > terms, "a takeover", 120)
+    surveys.unlink(missing_ok=True)  # a survey that the old leader began does not count
     wait_for(surveys.exists, "a survey")
     took_s = time.monotonic() - began
     leader.kill()
@@ -39,16 +39,17 @@ def main(rounds: int = 3) -> None:
         leader.submit_gated(count=4 * DRONES)
         leader.start()
         leader.wait_for_starts(4 * DRONES)
+        drones = sorted(leader.slurm_jobs())
         for number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM):
             times_s = []
             for _ in range(rounds):
                 times_s.append(takeover_s(leader, standby, number))
                 leader, standby = standby, leader
-            known, real = sorted(drone["name"] for drone in leader.drones()), sorted(leader.slurm_jobs())
-            state = "the same" if known == real else "NOT the same"
-            print(
-                f"{number.name}: {min(times_s):.1f} to {max(times_s):.1f} s; {len(real)} drones, {state} in the state"
-            )
+                known, real = sorted(drone["name"] for drone in leader.drones()), sorted(leader.slurm_jobs())
+                if not drones == known == real:
+                    sys.exit(f"{number.name}: there were {drones}. Now the state has {known}, and Slurm {real}")
+            took = f"{min(times_s):.1f} to {max(times_s):.1f} s"
+            print(f"{number.name}: {took}, with the same {len(drones)} drones; load {os.getloadavg()[0]:.0f}")
 
 
 if __name__ == "__main__":

@@ -79,6 +79,7 @@ def report(
     from overlay.daemon import accounts
     from overlay.setup import load_setup
     from overlay.store.accounts import month_of
+    from overlay.store.lock import daemon_runs
     from overlay.store.store import Store
 
     setup = load_setup(path, credentials=False)
@@ -93,6 +94,7 @@ def report(
             until=until,
             only={key: wanted for key in accounts.KEYS if (wanted := only.get(key)) is not None},
             now=time.time(),
+            watched=daemon_runs(setup.state),
             decimals=accounts.DECIMALS if as_csv or as_json else TABLE_DECIMALS,
         )
     for warning in () if as_json else found.warnings:

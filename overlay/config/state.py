@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from overlay.config.reader import Keys
 from overlay.config.values import Duration, Endpoint, Folder, Identifier, Line, Section
 
-POSTGRES = re.compile(r"postgres(?:ql)?(?:\+psycopg)?://", re.IGNORECASE)
+POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 LEAST_LEASE_S, LEAST_KEEP_S = 5, 86400
 LONGEST_META = 256
 

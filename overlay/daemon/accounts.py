@@ -14,6 +14,7 @@ from msgspec import Struct
 from overlay.config.schema import Signal
 from overlay.config.signals import Kind
 from overlay.model.errors import BadInput
+from overlay.model.wording import counted
 from overlay.setup import Setup
 from overlay.signals.past import signal_series
 from overlay.store.accounts import Account, Amounts, entries
@@ -45,9 +46,13 @@ def report(
     until: float | None = None,
     only: Mapping[Key, str] | None = None,
     now: float,
+    watched: bool = True,
     decimals: int = DECIMALS,
 ) -> Report:
-    """`since` and `until` are the starts of days in UTC. The rows are rounded so that they add up to the total."""
+    """`since` and `until` are the starts of days in UTC, and `watched` is whether a daemon runs.
+
+    The rows are rounded so that they add up to the total.
+    """
     start, end = since or 0.0, 1e12 if until is None else until
     with store.transaction() as connection:
         book, first_at = rates_in(connection), first_start(connection, now)
@@ -55,8 +60,10 @@ def report(
     book.extend(unrecorded(setup, book, first_at, now))
     found: dict[Account, list[Amounts]] = defaultdict(list)
     with store.transaction() as connection:
-        for account, amounts in entries(connection, book, start, end, now):
+        for account, amounts in entries(connection, book, start, end, now, watched=watched):
             found[account].append(amounts)
+        unended = sa.select(sa.func.count()).where(drones.c.ended_at.is_(None), drones.c.started_at < end)
+        unseen = 0 if watched else connection.scalar(unended)
     sums: dict[tuple[str, ...], list[tuple[float, ...]]] = defaultdict(list)
     for account, parts in found.items():
         labels = _labels(account)
@@ -75,6 +82,9 @@ def report(
             row[column] = (after - before) / 10**decimals
         total[column] = steps[-1] / 10**decimals
     warnings = list(_gaps(setup, book, {account.site for account in found}))
+    if unseen:
+        guess = "as running until now, or to the end of the walltime"
+        warnings.append(f"No daemon is running, so this counts {counted(unseen, 'drone')} {guess}.")
     return Report(by=tuple(by), since=since, until=until, rows=rows, total=total, warnings=warnings)
 
 

@@ -53,6 +53,15 @@ async def audit(store: Store, config: AuditorConfig, instance: str) -> None:
         raise AuditorError(f"it refuses {counted(len(refusals), 'record')}, such as {refusals[0]}")
 
 
+async def try_auditor(config: AuditorConfig) -> None:
+    """Sends no record."""
+    async with await _session(config) as session:
+        status, text = await _ask(session, config, "GET", "health_check")
+    # AUDITOR's roles may let a client write records and nothing else.
+    if (status, text) not in ((200, ""), (403, "Insufficient permissions")):
+        raise AuditorError(_reply(status, text))
+
+
 def record_of(drone: Drone, instance: str, config: AuditorConfig) -> dict[str, Any]:
     """With the components that TARDIS would give, in its units."""
     assert drone.started_at is not None and drone.ended_at is not None
@@ -83,25 +92,32 @@ async def _session(config: AuditorConfig) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(TIMEOUT_S))
 
 
-async def _send(session: aiohttp.ClientSession, config: AuditorConfig, record: dict[str, Any]) -> None:
-    async def ask(method: str) -> tuple[int, str]:
-        url = f"{config.url.rstrip('/')}/record"
-        try:
-            async with session.request(method, url, json=record, allow_redirects=False) as reply:
-                start = b""
-                while len(start) < 1000 and (more := await reply.content.read(1000)):
-                    start += more
-                return reply.status, start.decode(errors="replace")
-        except (aiohttp.ClientError, OSError) as error:
-            raise AuditorError(one_line(str(error)) or "no answer in time") from None
+async def _ask(
+    session: aiohttp.ClientSession, config: AuditorConfig, method: str, route: str, body: object = None
+) -> tuple[int, str]:
+    url = f"{config.url.rstrip('/')}/{route}"
+    try:
+        async with session.request(method, url, json=body, allow_redirects=False) as reply:
+            start = b""
+            while len(start) < 1000 and (more := await reply.content.read(1000)):
+                start += more
+            return reply.status, start.decode(errors="replace")
+    except (aiohttp.ClientError, OSError) as error:
+        raise AuditorError(one_line(str(error)) or "no answer in time") from None
 
-    status, text = await ask("POST")
+
+async def _send(session: aiohttp.ClientSession, config: AuditorConfig, record: dict[str, Any]) -> None:
+    status, text = await _ask(session, config, "POST", "record", record)
     # The first reply was lost, or the drone has come back and ended again. The second is a server told not to mind.
     if "RECORD_EXISTS" in text or (status == 200 and "Record already exists" in text):
-        status, text = await ask("PUT")
+        status, text = await _ask(session, config, "PUT", "record", record)
     # A page with the status 200 comes from something in front of AUDITOR.
     if status != 200 or text:
-        raise (_Refused if status in BAD_RECORD else AuditorError)(f"HTTP {status} {one_line(text[:150])}".strip())
+        raise (_Refused if status in BAD_RECORD else AuditorError)(_reply(status, text))
+
+
+def _reply(status: int, text: str) -> str:
+    return f"HTTP {status} {one_line(text[:150])}".strip()
 
 
 def _time(at: float) -> str:

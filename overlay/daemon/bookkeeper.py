@@ -19,6 +19,7 @@ from overlay.store.model_copy import share_model
 from overlay.store.model_file import ModelFile
 from overlay.store.rates import UNTIL, RateBook, read_rates, record_rates
 from overlay.store.rollup import RollUp
+from overlay.store.store import StoreError
 from overlay.store.usage import Sightings
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 RATES_EVERY_S = 60
 ROLL_UP_EVERY_S = 3600
 LONGEST_REST_S = 300
+UNKEPT = "the accounts cannot be kept: {}"
 
 
 class Bookkeeper:
@@ -38,7 +40,7 @@ class Bookkeeper:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._repeat("accounting", self._keep, "the accounts cannot be kept: {}"))
+            tasks.create_task(self._repeat("accounting", self._keep, UNKEPT))
             waits = "AUDITOR: {}. The records wait in the state. Check the server and accounting.auditor"
             tasks.create_task(self._repeat("accounting at AUDITOR", self._audit, waits))
 
@@ -52,7 +54,7 @@ class Bookkeeper:
             except Exception as error:
                 log.debug("%s failed", topic, exc_info=True)
                 cause, now = str(error).rstrip(".") if isinstance(error, Failure) else repr(error), time.monotonic()
-                self._warn(topic, message.format(cause))
+                self._warn(topic, (UNKEPT if isinstance(error, StoreError) else message).format(cause))
                 trouble = back_off(trouble, cause, now, first_s=rest_s, longest_s=LONGEST_REST_S)
                 rest_s = trouble.until - now
             else:

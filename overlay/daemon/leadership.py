@@ -134,7 +134,8 @@ async def _term(setup: Setup, database: Postgres, lease: Lease, work: Work) -> N
             await asyncio.wait([working])
         finally:
             over.set()
-    if not working.cancelled() and (failure := working.exception()):
-        if not isinstance(failure, StoreError) or isinstance(failure, NewerSchema):
-            raise failure
-        log.warning("%s", failure)
+        # Also when the daemon is stopped while its database is away.
+        if not working.cancelled() and (failure := working.exception()):
+            if not isinstance(failure, StoreError) or isinstance(failure, NewerSchema):
+                raise failure
+            log.warning("%s", failure)

@@ -49,18 +49,25 @@ class Tenure(NamedTuple):
     joules: float | None
 
 
-def tenures(now: float) -> sa.Select[*tuple[Any, ...]]:
-    columns = (sa.func.coalesce(drones.c[f], now) if f == "ended_at" else drones.c[f] for f in Tenure._fields)
+def tenures(now: float, *, watched: bool = True) -> sa.Select[*tuple[Any, ...]]:
+    columns = (_end(now, watched) if f == "ended_at" else drones.c[f] for f in Tenure._fields)
     return sa.select(*columns).where(drones.c.started_at.is_not(None))
 
 
+def _end(now: float, watched: bool) -> sa.ColumnElement[float]:
+    """With no daemon to see it end, a drone lasts no longer than its walltime, if that is known."""
+    latest_at = drones.c.started_at + drones.c.walltime_s
+    over = sa.false() if watched else (drones.c.walltime_s > 0) & (latest_at < now)
+    return sa.func.coalesce(drones.c.ended_at, sa.case((over, latest_at), else_=now))
+
+
 def entries(
-    connection: sa.Connection, book: RateBook, since: float, until: float, now: float
+    connection: sa.Connection, book: RateBook, since: float, until: float, now: float, *, watched: bool
 ) -> Iterator[tuple[Account, Amounts]]:
     """All that overlap this time. An account may come many times."""
     for row in connection.execute(sa.select(accounts).where(accounts.c.starts_at < until, accounts.c.ends_at > since)):
         yield entry_in(row)
-    query = tenures(now).where(drones.c.started_at < until, sa.func.coalesce(drones.c.ended_at, now) > since)
+    query = tenures(now, watched=watched).where(drones.c.started_at < until, _end(now, watched) > since)
     for batch in batches([Tenure(*row) for row in connection.execute(query)]):
         yield from (entry for entry in shared_out(connection, batch, book) if since <= entry[0].starts_at < until)
 

@@ -1,5 +1,7 @@
 """Connections to the two databases. Each engine has one, which callers take turns at."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -31,21 +33,38 @@ def sqlite_engine(path: Path | None) -> sa.Engine:
     return engine
 
 
-def postgres_engine(database: Postgres, session: str, **options: Any) -> sa.Engine:
-    """`session` is the name under which the server lists the connection."""
+def libpq_settings(database: Postgres) -> dict[str, Any]:
+    """It connects to nothing."""
     try:
         import psycopg
     except ImportError:
-        raise StoreError(f"{database}: PostgreSQL's driver is missing. Install overlay[postgres]") from None
+        command = shlex.join([sys.executable, "-m", "pip", "install", "overlay[postgres]"])
+        raise StoreError(f'PostgreSQL needs the extra "postgres". Install it with `{command}`') from None
+    try:
+        return PATIENCE | psycopg.conninfo.conninfo_to_dict(database.url)
+    except psycopg.ProgrammingError as error:
+        cure = "Write it like postgresql://USER@HOST:PORT/DATABASE?sslmode=require"
+        raise StoreError(f"not a URL of PostgreSQL's: {one_line(str(error))}. {cure}") from None
+
+
+def postgres_engine(database: Postgres, session: str, **options: Any) -> sa.Engine:
+    """`session` is the name under which the server lists the connection."""
+    settings = libpq_settings(database) | {"application_name": session, "client_encoding": "utf8"}
+    import psycopg
 
     def connect() -> psycopg.Connection[Any]:
-        given: dict[str, Any] = PATIENCE | psycopg.conninfo.conninfo_to_dict(database.url)
+        given: dict[str, Any] = dict(settings)
         if database.password_file:
             try:
                 given["password"] = read_key(database.password_file)
             except ValueError as error:
                 raise StoreError(f"postgres.password_file: {error}") from None
-        return psycopg.connect(**given | {"application_name": session, "client_encoding": "utf8"})
+        connection = psycopg.connect(**given)
+        # In any other, one job's name could keep a whole batch of runs from being stored.
+        if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            connection.close()
+            raise StoreError(f"{database} holds only {encoding} text. Create the database with the encoding UTF8")
+        return connection
 
     return sa.create_engine("postgresql+psycopg://", creator=connect, pool_size=1, pool_pre_ping=True, **options)
 

@@ -19,11 +19,11 @@ from overlay.store.tables import lease
 NOW = sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)
 # A holder acts for this share of its lease, by its own clock: the rest is for what it has just begun.
 SURE_SHARE = 0.9
-# A holder that was frozen inside a transaction still has its lock on the lease.
+# Gives a row if the lease is free. A holder that was frozen inside a transaction still has its lock on it.
 CUT_OFF = sa.text(
-    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity, lease"
-    " WHERE application_name = lease.session AND lease.session != :session AND usename = current_user"
-    " AND datname = current_database() AND lease.expires_at <= extract(epoch FROM clock_timestamp())"
+    "SELECT (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = lease.session"
+    " AND lease.session != :session AND usename = current_user AND datname = current_database())"
+    " FROM lease WHERE expires_at <= extract(epoch FROM clock_timestamp()) OR session = :session"
 )
 
 
@@ -53,7 +53,8 @@ class Lease:
             raise Deposed
 
     def take(self) -> bool:
-        self._ask(CUT_OFF.bindparams(session=self.session))
+        if not self._ask(CUT_OFF.bindparams(session=self.session)):
+            return False
         free = (lease.c.expires_at <= NOW) | (lease.c.session == self.session)  # the answer may have been lost
         holder = f"process {os.getpid()} on {os.uname().nodename}"
         return self._extend(free, epoch=lease.c.epoch + 1, holder=holder, session=self.session)

@@ -34,7 +34,7 @@ drones = Table(
 events = Table(
     "events",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Integer().with_variant(BigInteger(), "postgresql"), primary_key=True),
     Column("drone", NAME, nullable=False, index=True),
     Column("at", Double, nullable=False),
     Column("text", Text, nullable=False),

@@ -22,6 +22,8 @@ DAY_S = 86400
 # How long a run that has been seen to end waits for its history.
 AWAITED_S = DAY_S
 MOST_BOOKED = 500_000
+# Users choose their owner and group, and PostgreSQL refuses a key of more than 2,704 bytes.
+LONGEST_NAME = 200
 
 Attempt = tuple[str, float]  # a job, and when it started
 
@@ -184,8 +186,6 @@ def _sum_up(found: dict[str, Uses], stints: Iterable[Stint], sizes: dict[str, Re
         for day, start, end in days(stint.started_at, stint.ended_at):
             busy_s = stint.cores * (ran_s := stint.ended_at - stint.started_at)
             busy_s = busy_s if stint.cpu_s is None else min(stint.cpu_s, busy_s)
-            use, key = (
-                Use.during(start, end, cores, busy_s / (cores * ran_s), site, book),
-                (day, stint.owner, stint.group),
-            )
+            use = Use.during(start, end, cores, busy_s / (cores * ran_s), site, book)
+            key = day, stint.owner[:LONGEST_NAME], stint.group[:LONGEST_NAME]
             uses[key] = uses[key].plus(use) if key in uses else use

@@ -1,4 +1,4 @@
-"""A stand-in for AUDITOR's two routes that write, with faults."""
+"""A stand-in for AUDITOR's two routes that write and its health check, with faults."""
 
 import json
 import threading
@@ -37,6 +37,10 @@ class Handler(BaseHTTPRequestHandler):
         return None if fault == "lose the reply" else self.answer(200, "")
 
     do_PUT = do_POST
+
+    def do_GET(self):
+        usual = (200, "") if self.path == "/health_check" else (404, "The requested resource was not found")
+        self.answer(*(self.server.faults.pop(0) if self.server.faults else usual))
 
     def answer(self, status, text):
         self.send_response(status)

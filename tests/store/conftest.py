@@ -11,9 +11,16 @@ def server():
         yield server
 
 
-@pytest.fixture
-def database(server):
+@pytest.fixture(scope="package")
+def used_database(server):
     return server.database()
+
+
+@pytest.fixture
+def database(server, used_database):
+    server.start()  # a test may have left it crashed
+    server.empty(used_database)
+    return used_database
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -12,6 +12,7 @@ class Member(Overlay):
     def __init__(self, lab, name, database, **postgres):
         super().__init__(lab)
         self.config |= settings(database, name, **postgres)
+        self.config["drone"]["idle_exit"] = "10m"
         self.path, self.log_file = lab.dir / f"{name}.yaml", lab.log_dir / f"{name}.log"
 
     def spawn(self, environment=None):

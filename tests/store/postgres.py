@@ -8,11 +8,14 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psycopg
+import sqlalchemy as sa
 
 from overlay.config.state import Postgres
 from overlay.lab import debian
 from overlay.lab.host import Daemon, Host
 from overlay.lab.programs import find_programs
+from overlay.store import tables
+from overlay.store.store import Store
 
 PASSWORD = "c0rrect h'orse/@battery"
 
@@ -58,16 +61,23 @@ class Server:
         self._host.start("postgres")
 
     def crash(self):
+        self._run("CHECKPOINT")  # or it would replay all earlier tests
         self._host.stop("postgres")
 
-    def database(self):
+    def database(self, kind="LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"):
         """A new one of an ordinary role's, which does not order text by its bytes, as most do not."""
         name = f"d{secrets.token_hex(6)}"
-        self._run(f"CREATE DATABASE {name} OWNER overlay TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+        self._run(f"CREATE DATABASE {name} OWNER overlay TEMPLATE template0 {kind}")
         return Postgres(f"postgresql://overlay@127.0.0.1:{self.port}/{name}", self.password_file)
 
-    def _run(self, statement):
-        url = f"postgresql://admin@127.0.0.1:{self.port}/postgres"
+    def empty(self, database):
+        """Much quicker than a new one."""
+        name = database.url.rpartition("/")[2]
+        self._run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+        self._run("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION overlay", name)
+
+    def _run(self, statement, database="postgres"):
+        url = f"postgresql://admin@127.0.0.1:{self.port}/{database}"
         with closing(psycopg.connect(url, password=PASSWORD, autocommit=True)) as connection:
             return connection.execute(statement)
 
@@ -75,6 +85,12 @@ class Server:
         with suppress(psycopg.OperationalError):
             return bool(self._run("SELECT 1"))
         return False
+
+
+def run_out(database):
+    """Ends the lease, by the database's clock alone."""
+    with Store(database, write=True) as store, store.transaction() as connection:
+        connection.execute(sa.update(tables.lease).values(expires_at=1))
 
 
 def settings(database, folder=".", **rest):

@@ -134,6 +134,49 @@ def test_pruning_and_rolling_up_change_no_figure_and_no_budget(books, monkeypatc
         books.report(since=APRIL + DAY)
 
 
+def test_no_table_of_detail_grows_under_a_steady_load(books, monkeypatch):
+    monkeypatch.setattr(runs, "MOST_RUNS", 3)
+    seen, sizes = Sightings(books.store, 0), []
+    for day in range(10):
+        now = APRIL + day * DAY
+        books.site["carbon"] = 100 + day
+        books.record(now)
+        drone = books.drone(now, 2)
+        books.store.save([], [Event(drone.name, now, "serving")], {})
+        for hour in (0, 1):
+            books.run(drone, "ann", now + hour * HOUR, 1)
+        running = [books.a_run(drone, "of no history", now, None)]
+        for after_s, jobs in ((HOUR, running), (2 * HOUR, [])):
+            seen.follow(jobs, (), now + after_s)
+        seen.tidy(now + 3 * HOUR)
+        books.roll_up(now + 3 * HOUR, keep_s=3 * DAY)
+        sizes.append({name: count(books.store, table) for name, table in tables.metadata.tables.items()})
+    assert {name for name, size in sizes[-1].items() if size > sizes[-3][name]} == {"accounts", "spending"}
+    assert all(sizes[-1][name] for name in ("drones", "events", "runs", "sightings", "usage", "booked", "rates"))
+    hours = books.column("core_hours", "owner", now=APRIL + 10 * DAY)
+    assert hours == {"ann": 20, "of no history": 10, "(idle)": 50}
+
+
+def test_a_name_of_any_length_is_rolled_up(books, monkeypatch):
+    monkeypatch.setattr(runs, "MOST_RUNS", 0)
+    dice = random.Random(1)
+    owner, group = ("".join(chr(dice.randrange(0x20000, 0x2A000)) for _ in range(2000)) for _ in range(2))
+    books.run(books.drone(APRIL, 1), owner, APRIL, 1, group=group)
+    books.roll_up(APRIL + 9 * DAY)
+    assert books.column("core_hours", "owner") == {owner[:200]: 1, "(idle)": 3}
+    assert count(books.store, tables.drones) == 0
+
+
+def test_without_a_daemon_a_drone_counts_for_no_more_than_its_walltime(books):
+    drone = books.drone(APRIL, walltime_s=2 * HOUR)
+    Sightings(books.store, 0).follow([books.a_run(drone, "ann", APRIL + HOUR, None)], (), APRIL + HOUR)
+    assert books.column("core_hours", "owner", now=APRIL + 1.5 * HOUR, watched=False) == {"ann": 0.5, "(idle)": 5.5}
+    assert books.column("core_hours", "owner", now=APRIL + 3 * HOUR) == {"ann": 2, "(idle)": 10}
+    found = books.json("report")
+    assert [(row["month"], row["core_hours"]) for row in found["rows"]] == [("2024-04", 1), ("2024-04", 7)]
+    assert "No daemon is running, so this counts 1 drone" in found["warnings"][-1]
+
+
 def test_too_many_drones_are_rolled_up_early_but_not_within_a_day(books, monkeypatch):
     monkeypatch.setattr(rollup, "MOST_DRONES", 1)
     drones = [books.drone(APRIL + days * DAY, 1) for days in (0, 1, 4.5, 4.6)]

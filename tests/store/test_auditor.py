@@ -1,11 +1,13 @@
 import ssl
 import subprocess
+from datetime import UTC, datetime
 
+import pyauditor
 import pytest
 from msgspec.structs import replace
 
 from overlay.config.state import AuditorConfig
-from overlay.daemon import auditor
+from overlay.daemon import auditor, rehearsal
 from overlay.daemon.auditor import AuditorError, audit
 from tests.store.auditor import Auditor
 from tests.store.books import APRIL, DAY
@@ -51,6 +53,42 @@ async def test_no_record_is_lost_or_doubled_and_none_is_rolled_up_unsent(books, 
         "meta": {"site_id": ["hpc"], "instance": ["lab"], "shape": ["node"], "outcome": ["done"], "group_id": ["cms"]},
         "components": [{"name": n, "amount": a, "scores": []} for n, a in (("Cores", 4), ("Memory", 8), ("GPUs", 0))],
     }
+
+
+async def test_a_record_is_what_auditors_own_client_would_send(books):
+    name = books.drone(APRIL, 1).name
+    meta = pyauditor.Meta()
+    for key, value in {"site_id": "hpc", "instance": "lab", "shape": "node", "outcome": "done"}.items():
+        meta = meta.insert(key, [value])
+    record = pyauditor.Record(name, datetime(2024, 4, 1, tzinfo=UTC)).with_meta(meta)
+    record = record.with_stop_time(datetime(2024, 4, 1, 1, tzinfo=UTC))
+    for component in (("Cores", 4), ("Memory", 8), ("GPUs", 0)):
+        record = record.with_component(pyauditor.Component(*component))
+    with Auditor() as ours, Auditor() as theirs:
+        await audit(books.store, AuditorConfig(url=ours.url), "lab")
+        client = pyauditor.AuditorClientBuilder().address("127.0.0.1", theirs.server_port).timeout(120).build()
+        await client.add(record)
+        with pytest.raises(RuntimeError, match="RECORD_EXISTS"):
+            await client.add(record)
+    for sent in (ours.records[name], theirs.records[name]):
+        sent |= {key: datetime.fromisoformat(sent[key]) for key in ("start_time", "stop_time")}
+    assert ours.records == theirs.records
+
+
+async def test_check_tries_it_and_sends_nothing(books):
+    async def problem(url):
+        books.config["accounting"] = {"auditor": {"url": url}}
+        (right,) = await rehearsal._auditor(books.setup)
+        return right.problem
+
+    books.drone(APRIL, 1)
+    with Auditor() as server:
+        server.faults = [(403, "Insufficient permissions"), (500, "")]
+        assert await problem(server.url) is None
+        assert "HTTP 500" in await problem(server.url)
+        assert await problem(server.url) is None
+        assert "HTTP 404" in await problem(f"{server.url}/record")
+    assert server.records == {}
 
 
 async def test_both_sides_show_a_certificate(books, tmp_path):

@@ -13,7 +13,7 @@ from overlay.store.runs import Runs
 from overlay.store.store import Store
 from tests.store.auditor import Auditor
 from tests.store.pair import pair
-from tests.store.postgres import PASSWORD, Server
+from tests.store.postgres import PASSWORD, run_out
 
 
 def assert_each_drone_is_known_once(member, count):
@@ -39,15 +39,16 @@ def page(member, route):
     return text
 
 
-def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(lab, database):
+def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(lab, server, database):
     with (
-        pair(lab, database) as (one, two),
+        pair(lab, database, lease="1h") as (one, two),
         Auditor() as auditor,
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
     ):
         for member in (one, two):
             member.config["accounting"] = {"auditor": {"url": auditor.url}}
             member.shape["watts"], member.site["carbon"] = {"idle": 500, "busy": 900}, 400
+            member.site["limits"] = {"drones": 2}
         auditor.faults = [(503, ""), "lose the reply"]
         systemd.bind(address := f"\0{lab.dir}")
         systemd.settimeout(120)
@@ -63,10 +64,19 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         clusters = [one.submit_gated("accounting_group = cms\naccounting_group_user = ann\nbatch_name = fit", count=4)]
         one.wait_for_starts(4)
         wait_for(lambda: one.json("report", "--owner", "ann")["rows"], "running jobs to be in the accounts")
+
+        server.crash()
         reached, go = hold_sbatch(one)
         clusters.append(one.submit_gated(count=4))
-        wait_for(reached.exists, "sbatch to be called", 120)
+        one.says(f"site hpc: {database}", 120)
+        one.wait_for_surveys(2)
+        assert not reached.exists()
+        server.start()
+        wait_for(reached.exists, "sbatch to be called", 180)
+        assert (one.terms, two.terms) == (1, 0)
+
         one.kill()
+        run_out(database)
         two.says("is watching", 180)
         go.touch()
         two.wait_for_starts(8)
@@ -80,6 +90,7 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         one.open_gate()
         for cluster in clusters:
             one.finished(cluster, 4)
+        one.command("drain", "hpc")
         one.wait_until_empty()
         wait_for(lambda: len(auditor.records) == 2 and not auditor.faults, "AUDITOR to have both drones", 120)
         assert sorted(auditor.records) == sorted(one.slurm_jobs())
@@ -96,21 +107,30 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         assert (found["total"]["core_hours"], found["total"]["money"]) == approx(spent, abs=1e-6)
         assert found["total"]["co2e_kg"] == approx(0.4 * found["total"]["kwh"], abs=1e-6)
         assert found["total"]["kwh"] > 0
-        routes = ("jobs", "sites", "drones", "overview", "history", "snapshot", f"timelines/{anns[0].drone}")
+        routes = (
+            "jobs?state=ended",
+            "sites",
+            "drones",
+            "overview",
+            "history",
+            "snapshot",
+            f"timelines/{anns[0].drone}",
+        )
         pages = {route: page(one, route) for route in (*routes, "timelines")}
-        assert all(anns[0].drone in pages[route] for route in ("jobs", "timelines"))
+        assert all(anns[0].drone in pages[route] for route in ("jobs?state=ended", "timelines"))
         assert PASSWORD not in one.log + two.log + "".join(pages.values())
+        assert "Traceback" not in one.log + two.log
 
 
-def test_a_frozen_leader_finishes_only_its_stored_launch_and_the_database_may_go_away(lab):
-    with Server() as server, pair(lab, server.database(), lease="10s") as (one, two):
+def test_a_frozen_leader_finishes_only_its_stored_launch_and_the_database_may_go_away(lab, server, database):
+    with pair(lab, database, lease="30s") as (one, two):
+        one.site["limits"] = two.site["limits"] = {"drones": 3}
         reached, go = hold_sbatch(one)
         cluster = one.submit_gated(count=12)
         one.start()
-        two.spawn()
-        two.says("standing by", 120)
         wait_for(reached.exists, "the first of three launches", 120)
         one.process.send_signal(signal.SIGSTOP)
+        two.spawn()
         two.says("is watching", 180)
         two.wait_for_starts(8)
         go.touch()
@@ -129,4 +149,6 @@ def test_a_frozen_leader_finishes_only_its_stored_launch_and_the_database_may_go
         assert_each_drone_is_known_once(one, 3)
         one.open_gate()
         one.finished(cluster, 12)
+        server.crash()
+        assert (one.stop(), two.stop()) == (0, 0)
         assert "Traceback" not in one.log + two.log

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,12 +19,12 @@ from overlay.model.lifecycle import Listed, Phase
 from overlay.store import tables
 from overlay.store.lease import Deposed, Lease
 from overlay.store.lock import daemon_runs
-from overlay.store.store import NewerSchema, Store, StoreError, prepare
+from overlay.store.store import Event, NewerSchema, Store, StoreError, prepare
 from tests.builders import a_drone
 from tests.config.files import changed, loaded
 from tests.daemon.test_runner import Running, until
 from tests.store.books import Books
-from tests.store.postgres import PASSWORD
+from tests.store.postgres import PASSWORD, run_out
 
 HOUR = 3600
 FROZEN = """
@@ -43,12 +44,6 @@ try:
 except StoreError:
     sys.exit(7)
 """
-
-
-def run_out(database):
-    """By the database's clock alone."""
-    with Store(database, write=True) as store, store.transaction() as connection:
-        connection.execute(sa.update(tables.lease).values(expires_at=1))
 
 
 @pytest.fixture
@@ -80,7 +75,8 @@ def test_one_leads_and_a_deposed_one_writes_nothing_whatever_its_own_clock_says(
 
 
 def test_a_leader_carries_on_when_only_its_connections_are_lost(database, leases):
-    assert (lease := leases[0]).take()
+    lease = leases[0]
+    assert lease.take()
     with Store(database, write=True, lease=lease) as store, Store(database, write=True) as other:
         with other.transaction() as connection:
             cut = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = :name"
@@ -165,6 +161,48 @@ def test_commands_only_read_and_a_newer_schema_is_refused(database, tmp_path):
         Store(database, write=True)
 
 
+def test_daemons_that_start_together_make_the_tables_once_and_one_leads(database):
+    start = """
+import sys
+from pathlib import Path
+from overlay.config.state import Postgres
+from overlay.store.lease import Lease
+from overlay.store.store import prepare
+
+database = Postgres(sys.argv[1], Path(sys.argv[2]))
+print("ready", flush=True)
+input()
+prepare(database)
+print(Lease(database, 3600).take())
+"""
+    command = [sys.executable, "-c", start, database.url, database.password_file]
+    both = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    assert [process.stdout.readline() for process in both] == ["ready\n"] * 2
+    with ThreadPoolExecutor() as threads:
+        assert sorted(threads.map(lambda process: process.communicate("\n")[0], both)) == ["False\n", "True\n"]
+
+
+def test_events_are_numbered_past_32_bits(database):
+    with Store(database, write=True) as store:
+        with store.transaction() as connection:
+            connection.execute(sa.select(sa.func.setval("events_id_seq", 2**31)))
+        store.save([(drone := a_drone(State.PENDING), None)], [Event(drone.name, 1, "pending")], {})
+        assert store.story(drone.name).events == [(1, "pending")]
+
+
+def test_a_database_that_cannot_hold_every_name_is_refused(server):
+    with pytest.raises(StoreError, match="only LATIN1 text"):
+        prepare(server.database("ENCODING LATIN1"))
+
+
+def test_a_missing_driver_is_named_by_check_and_by_a_command(database, tmp_path, monkeypatch):
+    with Store(database, write=False) as store:
+        books = Books(store, tmp_path)
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    for command, status in (("check", 2), ("report", 1)):
+        assert "pip install 'overlay[postgres]'" in books.command(command, status=status)
+
+
 def test_the_password_is_read_as_saved_and_never_shown(database, tmp_path):
     file = tmp_path / "password"
     file.write_text(f"\ufeff{PASSWORD}\r\n")
@@ -184,6 +222,9 @@ def test_the_password_is_read_as_saved_and_never_shown(database, tmp_path):
     [
         ("state: sqlite:///a.db\npostgres: {lease: 20s}", "Remove this"),
         ("state: postgresql:///o\npostgres: {lease: 1s}", "at least 5s"),
+        ("state: postgresql://db/o?ssl_mode=require", 'parameter: "ssl_mode"'),
+        ("state: postgresql:///o\npostgres: {password_file: overlay.yaml}", "password alone"),
+        ("state: postgresql+psycopg2://me:secret@db/o", "holds a password"),
         ("state: mysql://db/o", "postgresql://HOST/DATABASE"),
         ("accounting: {keep: 1h}", "at least 1d"),
         ("accounting: {auditor: {url: 'http://a', ca_file: drone.token}}", "https://"),

@@ -51,6 +51,8 @@ def upgrade() -> None:
     op.create_index("runs_by_account", "runs", ["account", "ended_at"])
     if op.get_bind().dialect.name == "postgresql":
         op.execute("INSERT INTO lease (epoch, holder, session, expires_at) VALUES (0, '', 'nobody yet', 0)")
+        op.alter_column("events", "id", type_=sa.BigInteger())
+        op.execute("ALTER SEQUENCE events_id_seq AS bigint")
         # SQLite has never held text to these lengths, and orders it by its bytes.
         op.alter_column("runs", "job", type_=sa.Text(collation="C"))
         for table, names in (("drones", "name site shape job_class design"), ("events", "drone"), ("notes", "key")):
