@@ -1,5 +1,6 @@
 """A command with placeholders, and how its words are written so that HTCondor takes them for text."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -15,13 +16,16 @@ SAFE_FORM = """["sh", "-c", 'sort "$1" >out', "sh", "{input}"]"""
 
 
 class Command:
-    def __init__(self, given: str | Sequence[Name]) -> None:
+    def __init__(self, given: Name | Sequence[Name]) -> None:
+        given = [given] if isinstance(given, os.PathLike) else given
         try:
             words = shlex.split(given) if isinstance(given, str) else [str(word) for word in given]
         except ValueError as error:
             raise BadInput(f"The command {given!r} cannot be split into words: {error}. Give it as a list.") from None
         if not words or not words[0] or PLACEHOLDER.search(words[0]):
             raise BadInput('The command must begin with a program, as in "./analyse {input}".')
+        if isinstance(given[0], os.PathLike) and "/" not in words[0]:  # Path drops the ./
+            words[0] = f"./{words[0]}"
         if isinstance(given, str) and (found := OPERATORS.intersection(words)):
             raise BadInput(f"No shell reads the command, so {min(found)} would be an argument. Write {SAFE_FORM}.")
         if not any(PLACEHOLDER.search(word) for word in words):

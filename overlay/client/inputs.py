@@ -23,13 +23,23 @@ def base_name(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def expand(given: Name | Iterable[Name]) -> list[str]:
+def listed(what: str, given: Name | Iterable[Name]) -> list[str]:
+    """One name or many, as plain texts. No more are read than show that they are too many."""
+    many = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    names = list(islice(many, MOST_JOBS + 1))
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            raise BadInput(f"{what}: {name!r} is no name. Give texts or paths.")
+    return [str(os.fspath(name)) for name in names]
+
+
+def expand(given: Name | Iterable[Name], token: Name | None) -> list[str]:
     """One text is a pattern. The items of a list are names, whatever signs they hold."""
     if isinstance(given, str | os.PathLike):
-        pattern = os.fspath(given)
-        if not (names := _remote(pattern) if is_url(pattern) else _local(pattern)):
+        pattern = str(os.fspath(given))
+        if not (names := _remote(pattern, token) if is_url(pattern) else _local(pattern)):
             raise BadInput(f"No file matches {pattern!r}. Check the pattern, and the folder that you are in.")
-    elif not (names := [os.fspath(name) for name in islice(given, MOST_JOBS + 1)]):
+    elif not (names := listed("inputs", given)):
         raise BadInput("The list of inputs is empty. Give a pattern, or at least one file.")
     if len(names) > MOST_JOBS:
         raise BadInput(f"There are more than {MOST_JOBS:,} inputs. Split them into several runs.")
@@ -56,9 +66,9 @@ def _local(pattern: str) -> list[str]:
     return sorted(islice((name for name in found if not Path(name).is_dir()), MOST_JOBS + 1))
 
 
-def _remote(pattern: str) -> list[str]:
+def _remote(pattern: str, token: Name | None) -> list[str]:
     if patterns.is_remote(pattern):
-        return patterns.expand(pattern)
+        return patterns.expand(pattern, token_file=token)
     if "*" in pattern:
         raise BadInput(f"Cannot list {pattern!r}: only root:// takes a pattern. Give a list of URLs.")
     return [pattern]

@@ -144,7 +144,9 @@ class Run:
     def _ask(self) -> str:
         """Why most of the waiting jobs wait. Also notices jobs that have left the queue without a trace."""
         try:
-            rows = tools.call("condor_q", "-constraint", self._constraint, "-af:t", "ProcId", 'OverlayReason ?: ""')
+            rows = tools.call(
+                "condor_q", "-allusers", "-constraint", self._constraint, "-af:t", "ProcId", 'OverlayReason ?: ""'
+            )
         except Failure as error:
             return one_line(str(error), 120)
         reasons: dict[int, str] = {}

@@ -16,7 +16,7 @@ from overlay.client.folder import STDERR, STDOUT, Folder, Manifest
 from overlay.client.inputs import Name, base_name, is_url
 from overlay.client.run import Run
 from overlay.config import units
-from overlay.model.errors import BadInput
+from overlay.model.errors import BadInput, Failure
 from overlay.pool import tools
 from overlay.pool.leeway import LONGEST_DELAY_S
 from overlay.storage.patterns import is_remote
@@ -25,14 +25,19 @@ Duration = str | float | timedelta
 SUBMIT_TIMEOUT_S = 900
 SPARE_DISK_MB = 100
 # The run finds its jobs and their files by these.
-RESERVED = frozenset({"executable", "arguments", "initialdir", "log", "output", "error", "transfer_input_files"})
+RESERVED = frozenset(
+    {"executable", "arguments", "initialdir", "log", "output", "error", "transfer_input_files", "queue"}
+    | {"+overlayrun", "my.overlayrun", "comma", "blank", "nothing", "files", "made", "stored", "words"}
+    # A job that the schedd has yet to make could be neither told from a lost one nor cancelled.
+    | {"max_idle", "materialize_max_idle", "max_materialize"}
+)
 
 
 def map(
-    command: str | Sequence[Name],
+    command: Name | Sequence[Name],
     inputs: Name | Iterable[Name],
     *,
-    outputs: str | Sequence[str] = (),
+    outputs: Name | Sequence[Name] = (),
     output_to: str | None = None,
     send: Name | Sequence[Name] = (),
     container: Name | None = None,
@@ -53,16 +58,18 @@ def map(
     inputs: a pattern such as "images/*.fits" or "root://host//images/*.fits", or a list of files and URLs.
     outputs: the files that each job must make. By default, whatever it makes comes back.
     output_to: a URL under which the outputs are stored, as INDEX/NAME, instead of coming back.
-    send: further files that every job gets.
+    send: further files that every job gets, such as the script in "python analyse.py {input}".
     token: the file with your bearer token for root:// URLs, which goes with each job. Default: $BEARER_TOKEN_FILE.
     runtime, max_delay: the longest that a job takes, and for how long it may wait for cleaner or cheaper power.
     retries: how often a job that fails is run again.
     folder: a new folder for the run's files, by which `attach` finds it again.
     submit: further commands of a submit file, as they would stand there.
     """
-    parsed, found = Command(command), names.expand(inputs)
-    shared = [names.checked(os.fspath(name)) for name in ([send] if isinstance(send, str | os.PathLike) else send)]
-    wanted = [outputs] if isinstance(outputs, str) else list(outputs)
+    parsed, found = Command(command), names.expand(inputs, token)
+    shared = [names.checked(name) for name in names.listed("send", send)]
+    wanted = names.listed("outputs", outputs)
+    if odd := [name for name in wanted if "*" in name or not base_name(name)]:
+        raise BadInput(f"outputs: {odd[0]!r} names no one file. Name each, or leave outputs out to get all.")
     if output_to is not None and not (is_url(output_to) and wanted):
         raise BadInput('output_to takes a URL such as "root://host//results", and needs the names in outputs.')
     if token is None and any(is_remote(name) for name in (*found, *shared, output_to or "")):
@@ -99,8 +106,7 @@ def map(
     if output_to:
         lines["transfer_output_remaps"] = '"$(stored)"'
     if container:
-        image = os.fspath(container)
-        lines["container_image"] = list_item(image if is_url(image) else str(Path(image).expanduser().absolute()))
+        lines["container_image"] = list_item(_image(os.fspath(container), submit or {}))
     if token:
         lines["scitokens_file"] = literal(bearer)
     if gpus:
@@ -121,10 +127,31 @@ def map(
         home.save(manifest)
     try:
         tools.call("condor_submit", "-terse", home.description.name, cwd=home.path, timeout_s=SUBMIT_TIMEOUT_S)
-    except tools.Refused as error:
+    except tools.Silent as error:
+        raise Failure(f"{error} The jobs may have arrived: see client.attach({str(home.path)!r}).") from None
+    except Failure as error:
         shutil.rmtree(home.path)
-        raise BadInput(f"condor_submit refused the jobs: {error.said}") from None
+        if isinstance(error, tools.Refused) and _schedd_answers():
+            raise BadInput(f"condor_submit refused the jobs: {error.said}") from None
+        raise
     return Run(home.path)
+
+
+def _schedd_answers() -> bool:
+    try:
+        tools.call("condor_q", "-limit", "1", "-af", "ClusterId")
+    except Failure:
+        return False
+    return True
+
+
+def _image(name: str, further: Mapping[str, str]) -> str:
+    if is_url(name) or name.startswith("/cvmfs/") or "transfer_container" in (key.lower() for key in further):
+        return name
+    try:
+        return names.checked(name)
+    except BadInput as error:
+        raise BadInput(f"container: {error} An image in a registry begins with docker://.") from None
 
 
 def _row(home: Folder, manifest: Manifest, index: int, command: Command, prefix: list[str], shared: list[str]) -> str:
@@ -192,7 +219,7 @@ def _disk_mb(inputs: Sequence[str], shared: Sequence[str]) -> int:
 
 def _further(given: Mapping[str, str]) -> dict[str, str]:
     for key, value in given.items():
-        if key.lower() in RESERVED or key.lower() == "queue" or not re.fullmatch(r"\+?[A-Za-z_][\w.]*", key):
+        if key.lower() in RESERVED or not re.fullmatch(r"\+?[A-Za-z_][\w.]*", key):
             raise BadInput(f"submit: {key!r} is no command that can be set here. Use the arguments of map.")
         if not str(value).isprintable() or str(value).rstrip().endswith("\\"):
             raise BadInput(f"submit: the value of {key} must be one line.")

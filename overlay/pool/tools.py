@@ -23,6 +23,10 @@ class Refused(Failure):
         self.said = said
 
 
+class Silent(Failure):
+    """A tool was ended, so what it was to do may have been done."""
+
+
 def call(tool: str, *words: str | Path, cwd: Path | None = None, timeout_s: float = TIMEOUT_S) -> str:
     return run(tool, *words, cwd=cwd, timeout_s=timeout_s).stdout
 
@@ -43,7 +47,7 @@ def run(
     except OSError as error:
         raise Failure(f"Cannot run {tool}: {error.strerror}. Use a host on which `condor_submit` works.") from None
     except subprocess.TimeoutExpired:
-        raise Failure(f"{tool} gave no answer in {span(timeout_s)}. Try again later.") from None
+        raise Silent(f"{tool} gave no answer in {span(timeout_s)}. Try again later.") from None
     if done.returncode:
         raise Refused(tool, one_line(redact(done.stderr.strip() or done.stdout), 800))
     return done

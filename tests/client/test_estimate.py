@@ -86,7 +86,12 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
         return shown.count("put off: waiting for cleaner power at hpc") == 30 and "it asks for 8" in shown and shown
 
     assert "held: submitted on hold" in wait_for(table, "a reason for each job")
-    assert len(set(lab.run("condor_q", str(patient), "-af", "AutoClusterId").split())) == 1
+
+    def share_an_autocluster():
+        first, *others = set(lab.run("condor_q", str(patient), "-af", "AutoClusterId").split())
+        return first.isdigit() and not others
+
+    wait_for(share_an_autocluster, "the jobs to be sorted again after their routes")
     assert "OverlayReason" not in lab.run("condor_q", "-af", "AutoClusterAttrs")
     assert "It is put off until" in (text := ask("explain", f"{patient}.7")) and "=TOTAL" in text
     assert "A held job starts no drone" in ask("explain", str(held))

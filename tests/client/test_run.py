@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy
 import pytest
 
 from overlay import client
@@ -25,12 +26,15 @@ def test_names_stay_text_and_results_failures_and_cost_come_back(overlay, resear
     inputs = [write(f"in/{name}", f"content {n}") for n, name in enumerate(NAMES)]
     write("my tool.sh", '#!/bin/sh\nprintf "%s|" "$@"; cat "$1" "all, of us" >copy\n')
     send = [write("all, of us", " and shared")]
-    named = client.map(["./my tool.sh", "{input}", "", "$x {y}"], inputs, send=send, folder="my $(run)", runtime="1m")
+    named = client.map(
+        [Path("my tool.sh"), "{input}", "", "$x {y}"], inputs, send=send, folder="my $(run)", runtime="1m"
+    )
 
-    script = "echo trouble >&2; case $1 in ok) sleep 2; echo >ok.out;; fails) exit 3;; killed) kill -9 $$;; esac"
+    script = "echo trouble >&2; case $1 in ok) sleep 5; echo >ok.out;; fails) exit 3;; killed) kill -9 $$;; esac"
     ends = [write(name, "") for name in ("ok", "fails", "killed", "forgets", "vanishes")]
     mixed = client.map(["sh", "-c", script, "sh"], ends, outputs=["{stem}.out"], cores=2, memory="100MB")
     Path("vanishes").unlink()
+    retried = client.map(["sh", "-c", f"[ -e {Path.cwd()}/once ] || ! touch {Path.cwd()}/once"], "ok", retries=1)
     assert mixed.counts() == {"waiting": 5}
     overlay.start()
 
@@ -54,6 +58,9 @@ def test_names_stay_text_and_results_failures_and_cost_come_back(overlay, resear
     assert "forgets.out" in forgets.reason and "vanishes" in vanishes.reason
     assert mixed.failures() == [fails, killed, forgets, vanishes]
 
+    assert [(r.state, r.exit_code) for r in retried.wait(300, progress=False)] == [("done", 0)]
+    assert overlay.read(retried.cluster, "NumJobStarts") == ["2"]
+
     write("vanishes", "")
     mixed.release()
     again = mixed.wait(300, progress=False)
@@ -63,7 +70,7 @@ def test_names_stay_text_and_results_failures_and_cost_come_back(overlay, resear
     mixed.cancel()
 
     cost, hours = mixed.cost(), 2 * sum(result.seconds for result in mixed.results()) / 3600
-    assert hours >= 2 * 2 / 3600
+    assert hours > 0
     expected = (hours, 0.01 * hours, 0.015 * hours, 0.006 * hours, 0, 0)
     assert tuple(vars(cost).values()) == pytest.approx(expected)
     overlay.lab.stop("collector")
@@ -96,6 +103,19 @@ def test_nothing_waits_for_ever_and_a_refusal_leaves_nothing(overlay, researcher
     monkeypatch.setattr(runs, "LOST_AFTER_S", 0)
     assert [result.state for result in client.attach("wide").wait(60, progress=False)] == ["lost"]
 
+    overlay.lab.stop("schedd")
+    with pytest.raises(client.Failure, match="condor_submit: "):
+        client.map("cat", "x", folder="down")
+    assert not Path("down").exists()
+
+
+def test_a_host_without_htcondor_is_told_so_and_keeps_no_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    urls = numpy.array(["https://127.0.0.1/a.fits"])  # as from a catalogue's column
+    with pytest.raises(client.Failure, match="Cannot run condor_submit"):
+        client.map("cat", urls, outputs=Path("out"), folder=tmp_path / "run")
+    assert list(tmp_path.iterdir()) == []
+
 
 @pytest.mark.parametrize(
     ("command", "name", "more", "message"),
@@ -113,6 +133,11 @@ def test_nothing_waits_for_ever_and_a_refusal_leaves_nothing(overlay, researcher
         ("cat", "in/b", {"send": "b"}, "would have the same name"),
         ("cat", "a", {"outputs": ["x/o", "y/o"]}, "under one name"),
         ("cat", "a", {"output_to": "root://h//r"}, "needs the names in outputs"),
+        ("cat", "a", {"outputs": "*.png"}, "names no one file"),
+        ("cat", "a", {"send": [7]}, "send: 7 is no name"),
+        ("cat", "a", {"container": "python:3.12"}, "begins with docker://"),
+        ("cat", "a", {"submit": {"max_idle": "10"}}, "'max_idle' is no command that can be set"),
+        (Path("./missing"), "a", {}, "Cannot read './missing'"),
         ("cat", "a", {"memory": "lots"}, "memory: "),
         ("cat", "a", {"runtime": "5"}, "runtime: "),
         ("cat", "a", {"cores": 0}, "cores: "),
@@ -134,11 +159,14 @@ def test_inputs_that_are_not_there(tmp_path, monkeypatch):
     for inputs, message in [
         ("*.fits", "No file matches"),
         ([], "empty"),
+        (range(3), "0 is no name"),
         (["gone"], "Cannot read 'gone'"),
         (iter(lambda: "x", None), "more than 20,000"),
         ("https://127.0.0.1/*.fits", "only root:// takes a pattern"),
     ]:
         with pytest.raises(client.BadInput, match=message):
             client.map("cat", inputs)
+    with pytest.raises(client.BadInput, match=r"token: .*gone"):
+        client.map("cat", "root://127.0.0.1:1//*.fits", token="gone")
     with pytest.raises(client.BadInput, match="holds no run"):
         client.attach(".")

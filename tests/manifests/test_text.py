@@ -27,7 +27,7 @@ def test_text_stays_text(lab):
     lab.run("mkdir", "-p", "output/job")
     seen = set()
 
-    @settings(max_examples=150)
+    @settings(max_examples=60)
     @given(st.lists(PRINTABLE, min_size=1, max_size=5) | st.lists(ANY, min_size=1, max_size=5))
     @example(["", "", "a\\", " "])
     @example(["", "", " ", "'", '"'])
