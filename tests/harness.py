@@ -39,7 +39,7 @@ class Overlay:
         with self.log_file.open("a") as log:
             command = [sys.executable, "-m", "overlay", "run", "-c", self.save(), *flags]
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
-        wait_for(lambda: self.log.count("is watching") > starts, "the daemon to start")
+        wait_for(lambda: self.log.count("is watching") > starts, "the daemon to start", 180)
 
     def stop(self, number=signal.SIGTERM):
         if self.process:

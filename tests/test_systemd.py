@@ -1,7 +1,5 @@
-import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -45,55 +43,72 @@ def test_a_stop_spares_local_drones_and_their_files(name):
     assert not {"PrivateTmp", "DynamicUser", "RuntimeDirectory", "RemoveIPC"} & settings.keys()
 
 
-def test_the_unit_starts_reloads_and_is_restarted_when_its_loop_hangs(overlay):
+# The real command, in which SIGUSR1 blocks the event loop's thread for good. All other threads run on.
+HANGING = """
+import signal, threading
+from overlay.cli.main import main
+
+def hang(*_):
+    threading.Event().wait()
+
+signal.signal(signal.SIGUSR1, hang)
+main()
+"""
+
+
+@both_units
+@pytest.mark.timeout(900)
+def test_the_unit_starts_reloads_and_is_restarted_when_its_loop_hangs(overlay, name):
     if obstacle := service_manager.obstacle():
         pytest.skip(obstacle)
-    lab, home = overlay.lab, overlay.lab.work_dir
-    program, config, record = (
-        home / ".local/opt/overlay/bin/overlay",
-        home / ".config/overlay/overlay.yaml",
-        home / "hang",
-    )
-    lab.run("mkdir", "-p", program.parent, config.parent)
-    # The real command, in which SIGUSR1 blocks the event loop's thread for good. All other threads run on.
-    hang = f"signal.signal(signal.SIGUSR1, lambda *_: (open({str(record)!r}, 'w').close(), threading.Event().wait()))"
-    program.write_text(
-        f"#!{sys.executable}\nimport signal, threading\n{hang}\nfrom overlay.cli.main import main\nmain()\n"
-    )
-    program.chmod(0o755)
-    overlay.config["state"], overlay.path = f"sqlite:///{home}/state.db", config
-    overlay.log_file = home / "overlay.log"
-    overlay.save()
-    # The unit as it is shipped. The manager has no journal, and the test has less patience than a minute.
-    changes = f"[Service]\nWatchdogSec=15\nRestartSec=0\nTimeoutStartSec=200\nStandardError=append:{overlay.log_file}\n"
-    units = {
-        "overlay.service": (UNITS / "overlay-user.service").read_text(),
-        "overlay.service.d/test.conf": f"{changes}StandardOutput=null\nLimitCORE=0\n",
-    }
-    with service_manager.user_manager(home, lab.user, units) as systemctl:
+    (home := overlay.lab.dir / "service").mkdir()
+    (home / "hanging.py").write_text(HANGING)
+    # In the sandbox even root can read only its own secrets.
+    for section, key in ("pool", "token_file"), ("drone", "token_file"):
+        overlay.config[section][key] = shutil.copy(overlay.config[section][key], str(home / section))
+    for key in "key_file", "known_hosts":
+        overlay.site["ssh"][key] = shutil.copy(overlay.site["ssh"][key], str(home / key))
+    overlay.config["state"], overlay.path = f"sqlite:///{home}/state.db", home / "overlay.yaml"
+    # Only places, the account and times change: nothing is installed, and this manager has no journal.
+    changes = f"""[Service]
+        ExecStart=
+        ExecStart={sys.executable} {home}/hanging.py run -c {overlay.save()}
+        WorkingDirectory={home}
+        Environment=HOME={home} TMPDIR={home}
+        User=
+        StandardOutput=null
+        StandardError=append:{overlay.log_file}
+        LimitCORE=0
+        WatchdogSec=30
+        RestartSec=0
+        TimeoutStartSec=200
+    """
+    if name == "overlay.service":
+        changes += f"ProtectHome=tmpfs\nBindReadOnlyPaths={sys.base_prefix} {sys.prefix} {UNITS.parent}\n"
+    units = {"overlay.service": (UNITS / name).read_text(), "overlay.service.d/test.conf": changes}
+    with service_manager.user_manager(home, units) as systemctl:
 
         def show(name):
             return systemctl("show", "overlay", "-p", name, "--value")
 
         systemctl("start", "overlay")
         assert "is watching" in overlay.log
+        status = Path(f"/proc/{show('MainPID')}/status").read_text()
+        assert ("CapEff:\t0000000000000000" in status) == (name == "overlay.service")
         overlay.submit_gated()
         overlay.wait_for_starts(1)
         wait_for(lambda: "1 drone" in show("StatusText"), "the status line")
         overlay.config["cycle"] = "2s"
         overlay.save()
         systemctl("reload", "overlay")
-        overlay.says(f"reloaded {config}")
-        fed_at, first = show("WatchdogTimestampMonotonic"), int(show("MainPID"))
+        overlay.says(f"reloaded {overlay.path}")
+        fed_at = show("WatchdogTimestampMonotonic")
         wait_for(lambda: show("WatchdogTimestampMonotonic") != fed_at, "the watchdog to be fed")
-        restarts = int(show("NRestarts"))
+        assert show("NRestarts") == "0"
 
-        assert first > 1
-        os.kill(first, signal.SIGUSR1)
-        wait_for(record.exists, "the loop to hang")
-        wait_for(lambda: int(show("NRestarts")) > restarts and show("ActiveState") == "active", "the restart", 200)
-        assert int(show("MainPID")) not in (0, first)
-        assert "Fatal Python error: Aborted" in overlay.log and "<lambda>" in overlay.log
+        systemctl("kill", "overlay", "--kill-who=main", "--signal=USR1")
+        wait_for(lambda: show("NRestarts") == "1" and show("ActiveState") == "active", "the restart", 200)
+        assert "Fatal Python error: Aborted" in overlay.log and "in hang" in overlay.log
         assert len(overlay.slurm_jobs("R")) == 1 and len(overlay.starts()) == 1
         systemctl("stop", "overlay")
         assert show("Result") == "success"

@@ -22,9 +22,9 @@ def completion(ctx: click.Context, shell: str) -> None:
     """Print the script that completes commands, options and names.
 
     \b
-    bash  overlay completion bash >~/.local/share/bash-completion/completions/overlay
-    zsh   overlay completion zsh >~/.zfunc/_overlay, with that folder in $fpath
-    fish  overlay completion fish >~/.config/fish/completions/overlay.fish
+    ~/.bashrc                   eval "$(overlay completion bash)"
+    ~/.zshrc, after compinit    eval "$(overlay completion zsh)"
+    ~/.config/fish/config.fish  overlay completion fish | source
     """
     from click.shell_completion import get_completion_class
 

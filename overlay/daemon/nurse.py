@@ -133,7 +133,7 @@ class Nurse:
                 self._seen[run.drone].owners.add(run.submission.owner)
         news = [*(lasting[key] for key in lasting.keys() - self._lasting), *runs, *view.cut_short]
         self._lasting = {key for key, run in lasting.items() if run.drone in self._seen}
-        for attempt in (*told, *sorted(self._attempts(news), key=lambda attempt: attempt.started_at)):
+        for attempt in (*told, *sorted(self._attempts(news), key=lambda each: each.ended_at or each.started_at)):
             self._detector.note_job(attempt)
         for drone, text in (*((drone, "") for drone in live if drone.name in view.slots), *closed):
             for life in self._lives(drone, text, now):
