@@ -101,7 +101,8 @@ class _DryRun:
                             log.warning("%s", trouble)
                         self._troubles = troubles
                         with suppress(TimeoutError):
-                            await asyncio.wait_for(reload.wait(), due_at - time.monotonic())
+                            async with asyncio.timeout(due_at - time.monotonic()):
+                                await reload.wait()
             finally:
                 await signals.close()
 

@@ -73,7 +73,8 @@ class Learner:
         self._may_train.set()
         if not self._loaded.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._loaded.wait(), FIRST_WAIT_S)
+                async with asyncio.timeout(FIRST_WAIT_S):
+                    await self._loaded.wait()
             self._loaded.set()
         try:
             forecast = await self._use(self._predictions.forecast, self._setup, view, time.time(), nodes)

@@ -142,10 +142,9 @@ class Daemon:
         except Exception as error:  # the drones look after themselves, and the next cycle may well work
             self._warn("cycle", f"planning failed: {error}", trace=not isinstance(error, StoreError))
         self.live.at_ease.set()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(
-                self._wake.wait(), self._cycle_began_at + self._setup.config.cycle_s - time.monotonic()
-            )
+        with suppress(TimeoutError):  # not wait_for, which in Python 3.11 loses a stop that comes just after a wake
+            async with asyncio.timeout(self._cycle_began_at + self._setup.config.cycle_s - time.monotonic()):
+                await self._wake.wait()
 
     async def _cycle(self) -> None:
         self.live.at_ease.clear()

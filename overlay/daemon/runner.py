@@ -81,7 +81,8 @@ class SiteRunner:
                     await self._try_round()
                 due_at = self._trouble.until if self._trouble else self._survey_due_at()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.wake.wait(), due_at - time.monotonic())
+                    async with asyncio.timeout(due_at - time.monotonic()):
+                        await self.wake.wait()
         finally:
             await self._close()
 

@@ -50,7 +50,8 @@ class LocalShell:
         except OSError as error:
             raise Refused(f"cannot run {words[0]}: {error.strerror}") from None
         try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(data), self._timeout_s)
+            async with asyncio.timeout(self._timeout_s):
+                stdout, stderr = await process.communicate(data)
         except TimeoutError:
             raise Unsure(f"no answer in {self._timeout_s:g}s") from None
         finally:

@@ -38,7 +38,8 @@ async def gather(hop: Hop, agent: asyncssh.SSHAgentClient | None) -> Credentials
     own, held = await asyncio.to_thread(_own_keys, hop), []
     if agent:
         with suppress(OSError, ValueError):  # it is away, and the files may do
-            held = list(await asyncio.wait_for(agent.get_keys(), AGENT_TIMEOUT_S))
+            async with asyncio.timeout(AGENT_TIMEOUT_S):
+                held = list(await agent.get_keys())
     named = {key.public_data for key in _public_keys(hop)} | {key.key_public_data for key in own}
     certified = [key for key in held if key.key_public_data in named]
     others = [] if hop.identities_only else [key for key in held if key.key_public_data not in named]
