@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from overlay.daemon.live import Cycle, Live
 from overlay.model.footprint import Footprint, Rates, footprint
@@ -65,6 +66,7 @@ class Job(Struct, kw_only=True):
     started_at: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None
+    exit_signal: int | None = None
     footprint: Footprint | None = None
 
 
@@ -160,8 +162,14 @@ def _running(cycle: Cycle, job_id: str, run: JobRun, expected: RunningJob | None
     if expected:
         job.prediction = Prediction(expected.ends_at - run.started_at, expected.ends_by - run.started_at)
     if rates:
-        job.footprint = footprint(run, rates, cycle.snapshot.now)
+        job.footprint = _footprint(cycle, run, rates, cycle.snapshot.now)
     return job
+
+
+def _footprint(cycle: Cycle, run: JobRun, rates: Rates, now: float) -> Footprint:
+    """The policy counts no carbon at a site that has no signal. That does not make its jobs clean."""
+    site, used = cycle.setup.config.sites.get(run.shape.partition("/")[0]), footprint(run, rates, now)
+    return used if rates.carbon or (site and site.carbon is not None) else replace(used, co2e_kg=None)
 
 
 def _of_run(job_id: str, run: JobRun, state: Literal["running", "ended"], reason: str) -> Job:
@@ -178,6 +186,7 @@ def _of_run(job_id: str, run: JobRun, state: Literal["running", "ended"], reason
         started_at=run.started_at,
         ended_at=run.ended_at,
         exit_code=run.exit_code,
+        exit_signal=run.exit_signal,
     )
 
 
@@ -189,7 +198,7 @@ async def _ended(
     before: EndedKey | None = None,
     job: tuple[str | None, str] | None = None,
 ) -> list[tuple[JobRun, Job]]:
-    designs, past = call.cycle.setup.designs, call.kept(PastRates)
+    cycle, designs, past = call.cycle, call.cycle.setup.designs, call.kept(PastRates)
 
     def read(store: Store) -> list[tuple[JobRun, Job]]:
         jobs = []
@@ -199,7 +208,7 @@ async def _ended(
                 price = designs[run.shape].shape.price
             if price is not None:
                 rates = past.read(store, min(run.ended_at or 0, asked_at)).of_run(run, price)
-                ended.footprint = footprint(run, rates, asked_at)
+                ended.footprint = _footprint(cycle, run, rates, asked_at)
         return jobs
 
     asked_at = time.time()

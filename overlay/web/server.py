@@ -91,7 +91,7 @@ class _Doors:
             raise ConfigError(setup.source.locate(("web", "tls"), str(error))) from None
         if (config and config.listen) != (self._config and self._config.listen):
             try:
-                await self._move(config)
+                await self._move(config, tls)
             except OSError as error:
                 cause = f"cannot listen on {config and config.listen}: {(error.strerror or '').partition(' (')[0]}"
                 cure = "If another daemon is running there, stop it. Else give another address"
@@ -107,24 +107,28 @@ class _Doors:
             with suppress(OSError):
                 path.unlink()
 
-    async def _move(self, config: WebConfig | None) -> None:
-        # The old address goes first, as the new one may overlap it.
-        if old := self._port:
+    async def _move(self, config: WebConfig | None, tls: ssl.SSLContext | None) -> None:
+        old, before = self._port, self._config
+        # With the same port, the new address may overlap the old, which must then go first.
+        if old and before and config and config.address[1] == before.address[1]:
             self._port = None
             await old.close()
-        try:
-            self._port = self._open_port(config) if config else None
-        except OSError:
-            if old and self._config:
-                self._port = self._open_port(self._config)
-                self._port.tls = old.tls
-            raise
+            try:
+                self._port = self._open_port(config, tls)
+            except OSError:
+                self._port = self._open_port(before, old.tls)
+                raise
+        else:
+            self._port = self._open_port(config, tls) if config else None
+            if old:
+                await old.close()
 
-    def _open_port(self, config: WebConfig) -> _Door:
+    def _open_port(self, config: WebConfig, tls: ssl.SSLContext | None) -> _Door:
         family = socket.AF_INET6 if ":" in config.address[0] else socket.AF_INET
-        listener = socket.create_server(config.address, family=family)
-        log.info("listening on %s://%s", "https" if config.tls else "http", config.listen)
-        return _Door(listener, self._server, self._application)
+        door = _Door(socket.create_server(config.address, family=family), self._server, self._application)
+        door.tls = tls
+        log.info("listening on %s://%s", "https" if tls else "http", config.listen)
+        return door
 
     async def _open_socket(self, path: Path) -> None:
         """Again, if it has been removed, or a daemon that was active meanwhile has replaced it."""

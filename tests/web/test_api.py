@@ -103,6 +103,23 @@ async def test_a_user_sees_the_own_jobs_and_cannot_tell_anothers_from_none(api):
     assert (await api.get("sites/hpc", admin))["cores"] == 4
 
 
+async def test_a_killed_job_shows_its_signal_and_unknown_carbon_is_not_zero(api):
+    now, alice = time.time(), await api.token("alice")
+    Runs(api.fleet.store).add([a_run("s#1.0", "alice", started_at=now - 90, ended_at=now, exit_signal=9, joules=3.6e6)])
+    del (site := api.config["sites"]["hpc"])["carbon"]
+    for signal, kg in (({}, None), ({"carbon": 0}, 0)):
+        site |= signal
+        await api.reload()
+        await api.turn(running=[a_run("s#2.0", "alice")])
+        killed, running = await api.get("jobs/1.0", alice), await api.get("jobs/2.0", alice)
+        assert (killed["exit_signal"], killed["reason"], killed["footprint"]["kwh"]) == (
+            9,
+            "it was killed by signal 9",
+            1,
+        )
+        assert killed["footprint"]["co2e_kg"] == running["footprint"]["co2e_kg"] == kg
+
+
 async def test_pages_neither_skip_nor_repeat_while_the_lists_change(api):
     admin, now = await api.token(), time.time()
     names = [api.add_drone(number, site=site) for site in ("hpc", "uni") for number in range(2, 12)]

@@ -1,6 +1,7 @@
 """The real daemon, with a real pool and Slurm."""
 
 import json
+import re
 import socket
 import urllib.error
 import urllib.request
@@ -55,10 +56,12 @@ def test_reloads_open_move_and_close_the_port_and_a_site_that_quotes_its_script_
             get_from(first, "me", admin)
 
         overlay.submit()
-        wait_for(
-            lambda: "cannot parse" in str(get_from(second, "snapshot", admin)), "a refusal to pause the shape", 180
-        )
-        drone = get_from(second, "timelines?show=ended", admin)["items"][0]["drone"]["name"]
+        overlay.says("cannot parse")
+        drone = re.search(r"lab\.hpc\.node\.\w+", overlay.log)[0]
+        for path in ("snapshot", f"drones/{drone}"):
+            wait_for(
+                lambda path=path: "cannot parse" in str(get_from(second, path, admin)), f"{path} to quote the site"
+            )
         paths = "snapshot", "plan", "sites", "jobs", "overview", "timelines", f"drones/{drone}"
         told = json.dumps([get_from(second, path, admin) for path in paths])
         assert "[token]" in told and secret.rpartition(".")[2] not in told + overlay.log

@@ -7,6 +7,9 @@ import time
 import schemathesis
 
 from overlay.store.runs import Runs
+from overlay.web.app import all_routes
+from overlay.web.route import Role
+from tests.test_docs import ROOT
 from tests.web.rig import a_run
 from tests.web.test_api import waiting
 
@@ -56,3 +59,10 @@ async def test_schemathesis_finds_no_500_and_no_answer_that_the_document_lacks(a
     assert run.returncode == 0
     assert int(re.search(r"(\d+) generated", said)[1]) > 100
     assert not [record for record in caplog.records if record.exc_info]
+
+
+def test_the_manual_lists_every_route_for_its_role():
+    rows = re.findall(r"^\| (`.*`) \| (user|admin|socket) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    listed = {(*route, role) for routes, role in rows for route in re.findall(r"`(\w+) (\S+)`", routes)}
+    roles = {Role.USER: "user", Role.ADMIN: "admin", Role.LOCAL: "socket"}
+    assert listed == {(r.method, r.path.removeprefix("/api/v1"), roles[r.role]) for r in all_routes() if r.role}

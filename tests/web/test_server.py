@@ -18,6 +18,7 @@ from multidict import CIMultiDict
 
 from overlay.config.reader import ConfigError
 from overlay.config.web import WebConfig
+from overlay.daemon.loop import Daemon
 from overlay.model.errors import Failure
 from overlay.web import connection, local, rates, server
 from overlay.web.peers import client_address
@@ -97,10 +98,49 @@ async def test_a_reload_changes_the_certificate_and_the_port_or_else_nothing(api
         api.url = f"https://127.0.0.1:{port}"
         await api.get("me", admin, ssl=renewed)
 
+        api.web["listen"] = f"127.0.0.2:{port}"
+        with socket.create_server(("127.0.0.2", port)), pytest.raises(ConfigError, match="cannot listen on"):
+            await api.reload()
+        await api.get("me", admin, ssl=ssl.create_default_context(cafile=api.folder / "host.pem"))
+
 
 async def test_a_port_that_is_taken_stops_the_start(unstarted_api):
     with socket.create_server(("127.0.0.1", unstarted_api.port)), pytest.raises(Failure, match="another daemon"):
         await unstarted_api.start()
+
+
+async def test_a_port_that_is_taken_does_not_stop_a_takeover(unstarted_api, lab):
+    api = unstarted_api
+    api.config |= lab.config(state=api.config["state"])
+    await api.start(active=False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        api.web["listen"] = f"127.0.0.1:{taken.getsockname()[1]}"
+        daemon = Daemon(api.load(), api.fleet)
+        daemon.live = api.live
+        leading = asyncio.create_task(daemon.run())
+        while not (api.live.cycle or leading.done()):
+            await asyncio.sleep(0.05)
+    try:
+        assert "cannot listen on" in api.live.active.warnings["reload"]
+        assert (await api.get("sites/hpc", await api.token()))["name"] == "hpc"
+    finally:
+        leading.cancel()
+        await asyncio.wait([leading])
+
+
+async def test_a_stop_just_after_an_admins_verb_is_not_lost(api, monkeypatch):
+    daemon = Daemon(api.live.setup, api.fleet)
+    monkeypatch.setattr(daemon, "_cycle", lambda: asyncio.sleep(0))
+    for steps in range(4):
+        turn = asyncio.create_task(daemon._turn())
+        for _ in range(5):
+            await asyncio.sleep(0)
+        daemon._wake.set()
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        was_running = turn.cancel()
+        await asyncio.wait([turn])
+        assert turn.cancelled() == was_running
 
 
 def test_only_a_declared_proxy_is_let_in_and_believed():
