@@ -14,6 +14,6 @@ install_plugin() {
         } >xrootd_plugin && chmod 755 xrootd_plugin || fail "cannot write in $home"
         has_xrootd=true
     else
-        say "it takes no job with root:// files: $xrdcp or awk does not run. See data.xrdcp"
+        lacks "a way to move root:// files: $xrdcp or awk does not run. See data.xrdcp"
     fi
 }

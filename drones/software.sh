@@ -25,7 +25,7 @@ limited() {
     } | timeout "$check_timeout" cat) || { why="no answer in ${check_timeout}s" && return 124; }
     code=${said##*=} said=${said%=*}
     case $code in '' | *[!0-9]*) code=1 ;; esac
-    why=$(printf %s "$said" | tail -n 1)
+    why=$(printf %s "$said" | sed 's/[[:cntrl:]]\[[0-9;]*m//g; /^$/d' | tail -n 1)
     why=${why:-status $code}
     return "$code"
 }

@@ -41,6 +41,7 @@ def promised(design: Design) -> list[str]:
     return [
         *(["Apptainer"] if software.apptainer else []),
         *(f"/cvmfs/{repository}" for repository in software.cvmfs),
+        *(["xrdcp"] if design.mover else []),
         *([counted(size.gpus, "GPU")] if size.gpus else []),
         *([f"{size.disk_mb} MiB of scratch space"] if size.disk_mb != ANY_DISK_MB else []),
     ]

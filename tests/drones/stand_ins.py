@@ -44,14 +44,14 @@ def cvmfsexec(lab):
 
 
 def add_gpus(lab, count):
-    """Slurm hands out files as if they were devices. Returns the settings with which HTCondor simulates as many."""
+    """Slurm hands out links to /dev/null as devices. Returns the settings with which HTCondor simulates as many."""
     lab.stop("slurmd")
     lab.stop("slurmctld")
     folder = lab.dir / "slurm"
     settings = (folder / "slurm.conf").read_text().replace(" CPUs=64", f" Gres=gpu:{count} CPUs=64")
     (folder / "slurm.conf").write_text(f"GresTypes=gpu\n{settings}")
     for number in range(count):
-        (folder / f"gpu{number}").touch()
+        (folder / f"gpu{number}").symlink_to("/dev/null")
     (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{count - 1}]\n")
     (folder / "gres.conf").chmod(0o644)
     lab.start("slurmctld")

@@ -104,7 +104,8 @@ def test_a_drone_in_cvmfsexec_advertises_the_repositories_that_answer_and_the_re
 def test_a_drone_in_a_container_runs_jobs_in_it_and_leaves_when_told(overlay, in_cvmfsexec):
     lab, image = overlay.lab, overlay.lab.work_dir / "image"
     # The host's programs, under a root of its own.
-    lab.run("sh", "-c", 'mkdir -p "$0/usr" && cd "$0" && cp -P /bin /sbin /lib* . && echo wrapped >mark', image)
+    make = "cp -P /bin /sbin /lib* . && cp /etc/passwd /etc/group etc && echo wrapped >mark"
+    lab.run("sh", "-c", f'mkdir -p "$0/usr" "$0/etc" && cd "$0" && {make}', image)
     binds = ["/usr", "/etc/alternatives", str(lab.condor_dir.parent), str(containers.apptainer().parents[1])]
     settings = containers.drone_keys() | {"container": str(image), "container_binds": binds, "idle_exit": "10m"}
     if in_cvmfsexec:
@@ -142,11 +143,13 @@ def test_what_is_missing_is_named(overlay):
 
     overlay.config["drone"] = plain | {"apptainer": "/bin/true"}
     overlay.shape |= {"disk": "900000GiB"}
+    overlay.site["data"] = {"xrdcp": "/nowhere"}
     overlay.save()
     said = overlay.command("probe", "hpc", status=1)
     assert "FAILED  joined" in said
     assert "but lacks scratch space: " in said
     assert "of 921600000 MiB are free; Apptainer: " in said
+    assert "/nowhere or awk does not run" in said
 
 
 def test_gpus_are_requested_advertised_as_granted_and_handed_to_one_job_each(overlay):
@@ -179,7 +182,7 @@ def test_gpus_are_requested_advertised_as_granted_and_handed_to_one_job_each(ove
 
     overlay.kill()
     overlay.site["shapes"]["gpu"]["drone"] = {}
-    ungranted = Drone(overlay, name="lab.hpc.gpu.0")
+    ungranted = Drone(overlay, name="lab.hpc.gpu.0", idle_exit="10m")
     wait_for(lambda: "joined" in ungranted.log, "a drone without GPUs to join")
     asked = ("-constraint", 'OverlayDrone == "lab.hpc.gpu.0"', "-af", "GPUs ?: 0", "OverlayLacks")
     assert lab.run("condor_status", *asked) == "0 GPUs: the site has granted none\n"

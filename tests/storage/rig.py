@@ -1,4 +1,4 @@
-"""A real XRootD redirector over two data servers. They listen on every interface, so they get a network of their own."""
+"""A real XRootD redirector over two data servers. They listen on every interface, so they get their own network."""
 
 import functools
 import os

@@ -41,7 +41,7 @@ def test_folders_are_sampled_and_a_silent_redirector_holds_nothing_up(federation
     together = [federation.put("b", f"together/{n}", b"x" * 10) for n in range(200)]
     interleaved = [federation.put("ab"[n % 2], f"interleaved/{n}", b"x" * 30) for n in range(100)]
     halves = [federation.put("ab"[n // 50], f"halves/{n}", b"x") for n in range(100)]
-    twice = [federation.put(server, "twice", b"x") for server in "ab"][0]
+    twice, _ = (federation.put(server, "twice", b"x") for server in "ab")
     with closing(Locator(Federation(**settings, timeout_s=100))) as locator:
         assert homes(locator, together) == ["b"] * 200
         (redirector,) = locator._redirectors.values()

@@ -79,7 +79,7 @@ def it_moves_any_name_and_says_what_went_wrong(federation, plugin):
 
 
 def it_tries_what_is_near_first(federation, plugin):
-    both = [federation.put(server, "both", b"twice") for server in "ab"][0]
+    both, _ = (federation.put(server, "both", b"twice") for server in "ab")
     far = federation.put("b", "far", b"far")
     assert served_by(plugin.move({both: "both", far: "far"})) == ["a", "b"]
     assert plugin.calls.read_text().count(federation.server("cache")) == 1
