@@ -23,14 +23,15 @@ PASSWORD = "c0rrect h'orse/@battery"
 def programs():
     """The folder of the machine's own, or else of conda-forge's, in the lab's cache."""
     for initdb in Path("/usr/lib/postgresql").glob("*/bin/initdb"):
-        return initdb.parent
-    root = debian._cache() / "postgresql-15"
+        if float(initdb.parts[-3]) >= 15:
+            return initdb.parent
+    root = debian._cache() / "postgresql-17"
     with root.with_name("postgresql.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (root / "complete").exists():
             assert shutil.which("micromamba"), "Install micromamba, or Debian's postgresql"
             shutil.rmtree(root, ignore_errors=True)
-            command = ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "postgresql=15"]
+            command = ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "postgresql=17"]  # 15 lacks ICU
             subprocess.run(command, check=True, umask=0o022)
             (root / "complete").touch()
     return root / "bin"

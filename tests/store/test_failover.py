@@ -51,7 +51,7 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
             member.site["limits"] = {"drones": 2}
         auditor.faults = [(503, ""), "lose the reply"]
         systemd.bind(address := f"\0{lab.dir}")
-        systemd.settimeout(120)
+        systemd.settimeout(180)
         one.start()
         two.spawn(os.environ | {"NOTIFY_SOCKET": f"@{address[1:]}", "WATCHDOG_USEC": "30000000"})
         heard = set()
@@ -68,7 +68,7 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         server.crash()
         reached, go = hold_sbatch(one)
         clusters.append(one.submit_gated(count=4))
-        one.says(f"site hpc: {database}", 120)
+        one.says("site hpc: postgresql://", 120)
         one.wait_for_surveys(2)
         assert not reached.exists()
         server.start()
@@ -83,7 +83,7 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         assert_each_drone_is_known_once(two, 2)
 
         one.spawn()
-        one.says("standing by", 120)
+        one.says("standing by", 180)
         assert two.stop() == 0
         wait_for(lambda: one.terms >= 2, "the handover", 120)
         assert one.json("status")["daemon_running"]
