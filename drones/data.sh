@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Gives HTCondor the transfer plug-in for root://, if the worker has an xrdcp that runs.
 # It stands before launcher.sh at a site with `data`, after the variable xrdcp and the function print_plugin.
-# shellcheck disable=SC2154,SC2329,SC2015
+# shellcheck disable=SC2154,SC2329,SC2015,SC2034
 
 has_xrootd=false
 

@@ -6,7 +6,7 @@
 #              condor_dir, tarball_url, tarball_path, tarball_sha256, scratch_dir, token_ends_at (each may be empty)
 #   functions  set_up (the site's own lines), print_token, print_config
 #   files      energy.sh, orders.sh, sick.sh
-#              relay.sh, command.sh, software.sh, and wrap.sh if $wraps names any
+#              software.sh, and those of relay.sh, command.sh, wrap.sh, gpus.sh and data.sh that it needs
 # An argument, if given, is where to leave a link to the scratch folder, for whoever cleans up after a SIGKILL.
 # shellcheck disable=SC2154,SC2329,SC2015,SC2034
 
@@ -26,7 +26,7 @@ finish() {
         kill -s QUIT "$master" 2>/dev/null
         wait "$master"
     fi
-    stop_command
+    [ -z "$own_command" ] || stop_command
     [ -z "$advertised" ] || withdraw_ads
     [ -z "$outer_home" ] || exit "$status"
     cd /
@@ -259,7 +259,7 @@ serve() {
     [ -n "$leaving" ] || fail_with_logs "HTCondor stopped by itself"
 }
 
-home='' master='' watchdog='' advertised='' configured='' scratch_link=${1:-} began=$(now)
+home='' master='' preload='' watchdog='' advertised='' configured='' scratch_link=${1:-} began=$(now)
 node=$(uname -n)-$$ node_is_idle=false compared_at=0 own_slots="OverlayDrone =?= \"$name\""
 [ "$nodes" = 1 ] || own_slots="$own_slots && OverlayNode =?= \"$node\""
 trap finish EXIT
@@ -282,7 +282,7 @@ else
     cd "$home" && : >entered || fail "cannot write in $home"
 fi
 [ -z "$wraps" ] || run_wrapped
-[ -n "$own_command" ] || { find_condor; find_relay; check_software; }
+[ -n "$own_command" ] || { find_condor; [ -z "$relay_host" ] || find_relay; check_software; }
 [ -z "$xrdcp" ] || install_plugin
 [ -z "$outer_home" ] || : >booted
 stop_watchdog

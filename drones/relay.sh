@@ -4,8 +4,6 @@
 # which calls find_relay and starts HTCondor's programs with $preload.
 # shellcheck disable=SC2154,SC2329,SC2034,SC2015
 
-preload=''
-
 find_relay_library() {
     [ -z "$relay_library" ] || { preload=$relay_library && return; }
     for folder in "$condor_dir/lib" "$condor_dir/lib64" /usr/lib64 /usr/lib/*-linux-gnu; do
@@ -22,7 +20,6 @@ own_addresses() {
 }
 
 find_relay() {
-    [ -n "$relay_host" ] || return 0
     find_relay_library
     # The loader splits LD_PRELOAD at spaces and colons, which the site's folder may hold.
     cp "$preload" relay.so && chmod 644 relay.so || fail "cannot read the relay's library $preload"

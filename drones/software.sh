@@ -1,8 +1,8 @@
 # shellcheck shell=sh
 # Checks what the worker really has, before HTCondor advertises it: scratch space, CVMFS, GPUs and Apptainer.
 # It stands before launcher.sh, which calls check_scratch, check_software and print_software, and after these:
-#   variables  check_timeout, disk_mb, cvmfs, gpus, gpu_flags, apptainer, image_cache, image_refresh, binds
-#   functions  print_apptainer (apptainer.sh)
+#   variables  check_timeout, disk_mb, cvmfs, gpus, apptainer, image_cache, image_refresh, binds
+#   functions  print_apptainer (apptainer.sh), find_gpus (gpus.sh)
 # shellcheck disable=SC2154,SC2329,SC2034,SC2015,SC2016,SC2086,SC2046,SC2094
 
 lacking='' findings='' unsquash='' mounted=''
@@ -62,29 +62,6 @@ check_cvmfs() {
         has "OVERLAY_HAS_CVMFS_$(echo "$repository" | tr .- __) = $works"
     done
     has "OVERLAY_HAS_CVMFS = $all"
-}
-
-# Discovery keeps to CUDA_VISIBLE_DEVICES, in which Slurm, PBS and HTCondor name what they grant. Torque writes a file.
-find_gpus() {
-    if [ -z "${CUDA_VISIBLE_DEVICES:-}" ] && [ -s "${PBS_GPUFILE:-}" ]; then
-        CUDA_VISIBLE_DEVICES=$(sed -n "s/^$(uname -n | cut -d . -f 1)\(\..*\)\{0,1\}-gpu//p" "$PBS_GPUFILE" | paste -sd ,)
-        export CUDA_VISIBLE_DEVICES
-    fi
-    named=${CUDA_VISIBLE_DEVICES:-${GPU_DEVICE_ORDINAL:-}} why='the site has granted none'
-    [ -n "$named${SLURM_JOB_GPUS:-}${SLURM_STEP_GPUS:-}" ] || [ -z "${SLURM_JOB_ID:-}" ] || return
-    limited "$libexec/condor_gpu_discovery" -properties $gpu_flags || return
-    set -- $(printf %s "$said" | sed -n 's/^DetectedGPUs="\(.*\)"/\1/p' | tr , ' ')
-    why="it finds $# of $gpus"
-    [ $# -gt 0 ] || return
-    if [ $# -gt "$gpus" ] && [ -z "$named" ] && [ -n "${SLURM_JOB_ID:-}${PBS_JOBID:-}" ]; then
-        why="it sees $#, and the site does not say which $gpus are its own. Set CUDA_VISIBLE_DEVICES in drone.setup"
-        return 1
-    fi
-    echo "DetectedGPUs=\"$(echo "$@" | cut -d ' ' -f "-$gpus" | sed 's/ /, /g')\"" >gpus
-    printf %s "$said" | grep '^[A-Za-z0-9_]*=' | grep -v ^DetectedGPUs >>gpus
-    chmod 644 gpus
-    has 'MACHINE_RESOURCE_INVENTORY_GPUs = /bin/cat $(LOCAL_DIR)/gpus'
-    [ $# -ge "$gpus" ]
 }
 
 find_apptainer() {

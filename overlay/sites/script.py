@@ -58,6 +58,12 @@ def drone_script(
     folders["relay_library"] = (design.relay and design.relay.library) or ""
     folders |= software_folders(design)
     folders["xrdcp"] = design.mover.xrdcp if design.mover else ""
+    optional = {
+        "wrap.sh": words["wraps"],
+        "relay.sh": design.relay,
+        "command.sh": design.command,
+        "gpus.sh": words["gpus"],
+    }
     lines = [
         "#!/bin/sh",
         *(f"{key}={shlex.quote(str(value))}" for key, value in words.items()),
@@ -70,11 +76,11 @@ def drone_script(
         "}",
         _printer("print_token", token),
         _printer("print_config", _condor_config(name, design, default_runtime_s) + _brake(brake_s)),
-        _printer("print_brake", _shipped("brake.sh") if brake_s else ""),
-        *([_printer("print_apptainer", _shipped("apptainer.sh"))] if folders["apptainer"] or words["wraps"] else []),
+        _printer("print_brake", shipped("brake.sh") if brake_s else ""),
+        *([_printer("print_apptainer", shipped("apptainer.sh"))] if folders["apptainer"] or words["wraps"] else []),
         *_plugin(design),
-        *map(_shipped, ("software.sh", "wrap.sh") if words["wraps"] else ("software.sh",)),
-        *map(_shipped, ("energy.sh", "orders.sh", "sick.sh", "relay.sh", "command.sh", "launcher.sh")),
+        *(shipped(file) for file, is_used in optional.items() if is_used),
+        *map(shipped, ("software.sh", "energy.sh", "orders.sh", "sick.sh", "launcher.sh")),
     ]
     return _with_itself("\n".join(lines)) if words["wraps"] else "\n".join(lines)
 
@@ -82,7 +88,7 @@ def drone_script(
 def _plugin(design: Design) -> list[str]:
     if design.mover is None:
         return []
-    return [_printer("print_plugin", plugin_settings(design.mover) + _shipped("xrootd_plugin.sh")), _shipped("data.sh")]
+    return [_printer("print_plugin", plugin_settings(design.mover) + shipped("xrootd_plugin.sh")), shipped("data.sh")]
 
 
 def _with_itself(script: str) -> str:
@@ -181,12 +187,12 @@ def _condor_config(name: str, design: Design, default_runtime_s: int) -> str:
         settings["BIND_ALL_INTERFACES"] = "false"
     lines = [f"{key} = {value}" for key, value in (*settings.items(), *design.condor_config.items())]
     lines += [SETTINGS] if design.mover else []
-    containers = [_shipped("apptainer.conf")] if design.software and design.software.apptainer else []
-    return "\n".join([_shipped("startd.conf"), *containers, *lines, _shipped("gap.conf")])
+    containers = [shipped("apptainer.conf")] if design.software and design.software.apptainer else []
+    return "\n".join([shipped("startd.conf"), *containers, *lines, shipped("gap.conf")])
 
 
 def _brake(pause_s: int) -> str:
-    return f"\nOVERLAY_BRAKE_PAUSE = {pause_s}\n{_shipped('brake.conf')}" if pause_s else ""
+    return f"\nOVERLAY_BRAKE_PAUSE = {pause_s}\n{shipped('brake.conf')}" if pause_s else ""
 
 
 def _literal(value: Any) -> str:
@@ -197,6 +203,6 @@ def _literal(value: Any) -> str:
 
 
 @cache
-def _shipped(name: str) -> str:
-    """Without its comments, for which a cloud's user data has no room."""
-    return re.sub(r"(?m)^ *#( .*)?\n", "", (files("overlay") / "drones" / name).read_text(encoding="utf-8"))
+def shipped(name: str) -> str:
+    """Without its comments and indentation, for which a cloud's user data has no room."""
+    return re.sub(r"(?m)^ *#( .*)?\n|^ +", "", (files("overlay") / "drones" / name).read_text(encoding="utf-8"))

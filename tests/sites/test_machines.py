@@ -18,6 +18,7 @@ from overlay.model.lifecycle import Advertised
 from overlay.setup import load_setup
 from overlay.sites.backend import DroneSpec
 from overlay.sites.cloud_init import user_data
+from overlay.sites.script import drone_script
 from tests.config.files import VALID, loaded
 from tests.daemon.test_runner import running, until
 from tests.sites.ec2_rig import Ec2Rig
@@ -100,6 +101,19 @@ def test_a_vm_powers_off_when_its_drone_fails_and_again_after_a_reboot(tmp_path)
         vm.wait_for_power_off()
         subprocess.run([vm.per_boot / "overlay-power-off"], env=vm.env, check=True)
         assert (vm.console, vm.calls) == ("$(x) `y` 'z\n", ["note-off"] * 2)
+
+
+def test_a_drone_with_containers_cvmfs_and_data_fits_into_the_user_data_of_ec2(tmp_path):
+    config = yaml.safe_load(VALID)
+    config["sites"]["hpc"] |= {"data": {}, "drone": {"apptainer": True, "cvmfs": ["sw.example.org"]}}
+    design, hardware = loaded(tmp_path, yaml.safe_dump(config)).designs["hpc/node"], Hardware(tmp_path)
+    whole = drone_script(name := "test.hpc.node.0123456789", design, idle_exit_s=300, default_runtime_s=60, brake_s=60)
+    shown = DroneSpec(name=name, design=design, script=f"cat <<'PRINTED'\n{whole}\nPRINTED")
+    machine = VmConfig(power_off=hardware.power_off, hide_metadata=False)
+    loose = user_data(shown, machine, 10**6)
+    with Vm(hardware, user_data(shown, machine, min(16384, len(loose) - 100))) as vm:
+        vm.wait_for_power_off()
+        assert vm.console == f"{whole}\n"
 
 
 def set_up(rig, **drone):

@@ -8,7 +8,7 @@ from classad2 import ClassAd, ParserType, parseAds
 
 from overlay.config.data import Mover
 from overlay.sites.mover import plugin_settings
-from overlay.sites.script import _shipped
+from overlay.sites.script import shipped
 from tests.storage.issuer import Issuer
 from tests.storage.rig import PORTS, isolated
 
@@ -21,7 +21,7 @@ class Plugin:
         spy.chmod(0o755)
         mover = Mover(xrdcp="", redirectors=(federation.server(),), nearby=tuple(map(federation.server, nearby)))
         self.script = folder / "plugin"
-        self.script.write_text(f"xrdcp={spy} chirp=true\n{plugin_settings(mover)}{_shipped('xrootd_plugin.sh')}")
+        self.script.write_text(f"xrdcp={spy} chirp=true\n{plugin_settings(mover)}{shipped('xrootd_plugin.sh')}")
 
     def move(self, files, *flags):
         """`files` is by URL."""
