@@ -13,6 +13,8 @@ from overlay.client.sources import Source
 from overlay.model.estimate import Estimate
 from overlay.model.job import JobClass
 from overlay.model.resources import Resources
+from overlay.model.site import Shape
+from overlay.model.wording import span
 from overlay.policy.decide import defers
 from overlay.pool.board import Board
 from overlay.pool.inspection import PROJECTION, report_on
@@ -71,15 +73,17 @@ def estimate(papers: Sequence[Paper], source: Source, runtime_s: float | None, d
         timing = job.runtime_s, job.basis, job.start_by, job.deadline, job.routable, its and round(its.mean_s)
         first = alike.get(key := (job.shapes, replace(job.need, disk_mb=0), job.inputs and job.inputs.sort, *timing))
         alike[key] = replace(first, count=first.count + job.count) if first else replace(job, estimate=its)
-    jobs = list(alike.values())
+    jobs = [_finishing(board, job, runtime_s) for job in alike.values()]
     shares, unplaced = project(board, jobs, now)
 
     by_id = {(ad["ClusterId"], ad["ProcId"]): ad for ad in (as_ad(paper, PROJECTION) for paper in papers)}
-    reports = [(job.count, report_on(watcher, queue, by_id[watcher.members[job.id][2][0]])) for job in unplaced]
+    reports = [(job.count, report_on(watcher, queue, by_id[min(watcher.members[job.id][2])])) for job in unplaced]
     if others := [ad for job_id, ad in by_id.items() if job_id not in queue.waiting]:
         reports.append((len(others), report_on(watcher, queue, others[0])))
     problems = {job.leeway.problem for job in queue.waiting.values() if job.leeway and job.leeway.problem}
     notes = [*source.notes, *(f"The jobs would never be put off, as {problem}." for problem in sorted(problems))]
+    if any(job.basis == "assumed" for job in jobs) and all("maxruntime" in paper for paper in papers):
+        notes.append("+MaxRuntime is ignored, as it is no number of seconds. Write it like 1800 or 30 * 60.")
     kinds = Counter[tuple[Resources, float, str]]()
     for job in jobs:
         basis = "given" if runtime_s else "predicted" if job.estimate else job.basis
@@ -90,7 +94,7 @@ def estimate(papers: Sequence[Paper], source: Source, runtime_s: float | None, d
         kinds=[Kind(jobs=n, need=need, time_s=time_s, basis=basis) for (need, time_s, basis), n in kinds.most_common()],
         shapes=shares,
         total=reduce(Share.plus, shares.values()) if shares else None,
-        stranded=[_stranded(board, count, report) for count, report in sorted(reports, key=lambda pair: -pair[0])],
+        stranded=[_stranded(board, *pair, runtime_s) for pair in sorted(reports, key=lambda pair: -pair[0])],
         delays=list(_delays(board, jobs, now, delays_s)) if shares and defers(board.policy) else [],
         notes=[*notes, *_caveats(board, jobs)],
     )
@@ -100,8 +104,20 @@ def _exactly(time_s: float) -> Estimate:
     return Estimate.of_curve((0, 0.999 * time_s, 1.001 * time_s), (1, 1, 0), expected_s=time_s, bound_s=time_s)
 
 
-def _stranded(board: Board, count: int, report: JobReport) -> Stranded:
+def _outlasts(shape: Shape, runtime_s: float | None) -> bool:
+    return runtime_s is not None and runtime_s / shape.speed > shape.usable_s + shape.cut_s
+
+
+def _finishing(board: Board, job: JobClass, runtime_s: float | None) -> JobClass:
+    """Only on the shapes that last for the time that the user has given."""
+    return replace(job, shapes=tuple(key for key in job.shapes if not _outlasts(board.shapes[key][1], runtime_s)))
+
+
+def _stranded(board: Board, count: int, report: JobReport, runtime_s: float | None) -> Stranded:
     shapes = {key: list(obstacles) for key, obstacles in report.obstacles.items()}
+    for key, (_, shape) in board.shapes.items():
+        if shapes.get(key) == [] and _outlasts(shape, runtime_s):
+            shapes[key] = [f"run time: its drones leave only {span(shape.usable_s + shape.cut_s)} for jobs"]
     fits = [key for key, obstacles in shapes.items() if not obstacles]
     for key in fits:
         site, shape = board.shapes[key]

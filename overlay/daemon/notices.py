@@ -121,7 +121,9 @@ def _named(texts: Iterable[str]) -> str:
 
 
 def _state(shape: Shape, held: Allowance, now: float) -> str | None:
-    return _barred(shape, held, now) or ("is full" if held.refusal(shape) else None)
+    if barred := _barred(shape, held, now):
+        return barred
+    return "is full" if held.lack_of_room(shape) else held.refusal(shape) and "takes no more drones until some start"
 
 
 def _barred(shape: Shape, held: Allowance, now: float) -> str | None:

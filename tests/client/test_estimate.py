@@ -73,6 +73,9 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
     text = ask("estimate", file, "wide=8", "--runtime", "10m", "--max-delay", "20h")
     for said in ("10m each, as given", "% of CO2e", "cores: it asks for 8", "local universe does not run on drones"):
         assert said in text
+    (stranded,) = ask("estimate", sub(f"{JOBS}queue 9"), "--runtime", "5h", "--json")["stranded"]
+    assert (stranded["jobs"], stranded["first"]) == (9, "1.0") and "leave only 57m" in stranded["shapes"]["hpc/node"][0]
+    assert "+MaxRuntime is ignored" in ask("estimate", sub(f'{JOBS}+MaxRuntime = "30m"\nqueue'))
     assert not lab.run("condor_q", "-af", "ProcId") and not Path("out").exists()
     board = lab.run("condor_status", "-any", "-constraint", 'MyType == "OverlayBoard"', "-af", "OverlayBoard")
     assert b"hpc/node" in (plain := zlib.decompress(base64.b64decode(board))) and b'"budget":null' in plain
@@ -86,13 +89,6 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
         return shown.count("put off: waiting for cleaner power at hpc") == 30 and "it asks for 8" in shown and shown
 
     assert "held: submitted on hold" in wait_for(table, "a reason for each job")
-
-    def share_an_autocluster():
-        first, *others = set(lab.run("condor_q", str(patient), "-af", "AutoClusterId").split())
-        return first.isdigit() and not others
-
-    wait_for(share_an_autocluster, "the jobs to be sorted again after their routes")
-    assert "OverlayReason" not in lab.run("condor_q", "-af", "AutoClusterAttrs")
     assert "It is put off until" in (text := ask("explain", f"{patient}.7")) and "=TOTAL" in text
     assert "A held job starts no drone" in ask("explain", str(held))
     theirs, ours = (found[0] for found in (overlay.json("explain", wide), ask("explain", str(wide), "--json")))
@@ -105,6 +101,9 @@ def test_a_reader_of_the_pool_gets_estimates_and_reasons(overlay_in_production):
     cluster = overlay.submit_gated()
     overlay.wait_for_starts(1)
     assert overlay.read(cluster, "OverlayReason") == ["undefined"]
+    # Only with a drone in the pool are jobs sorted into autoclusters.
+    names = wait_for(lambda: lab.run("condor_q", str(wide), "-af", 'AutoClusterAttrs ?: ""').strip(), "an autocluster")
+    assert "OverlayRuntime" in names and "OverlayReason" not in names
     overlay.open_gate()
     overlay.finished(cluster)
     assert "It last ran on drone lab.hpc.node." in (text := ask("explain", f"schedd@lab#{cluster}.0")) and "Wh" in text

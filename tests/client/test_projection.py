@@ -77,13 +77,14 @@ def test_nothing_private_is_published():
 
 
 def test_reasons_follow_the_plan():
-    def reason(job, **rest):
-        snapshot = a_snapshot([job], [a_site(limits={"cores": 4})], **rest)
+    def reason(job, limits=None, **rest):
+        snapshot = a_snapshot([job], [a_site(limits=limits or {"cores": 4})], **rest)
         return reasons(snapshot, decide(snapshot))[job.id]
 
     assert reason(jobs(4)) == "a drone is on its way at hpc"
     assert reason(jobs(4), drones=[a_drone()]) == "there is room: the negotiator decides"
     assert reason(jobs(400)) == reason(jobs(4), drones=[a_drone(used=4)]) == "hpc is full"
+    assert reason(jobs(400), {"pending": 1}) == "hpc takes no more drones until some start"
     assert reason(jobs(runtime_s=9 * HOUR, basis="declared")) == NO_SHAPE
 
 
