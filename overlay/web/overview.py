@@ -1,18 +1,21 @@
 """The federation at a glance, and what is wrong with it."""
 
+import asyncio
 import heapq
 import time
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from overlay.daemon.live import Active, Cycle
+from overlay.daemon.notices import reasons
 from overlay.daemon.queries import SiteStatus
 from overlay.model.resources import Resources
 from overlay.model.sickness import SickNode
 from overlay.model.signal import HORIZON_S
-from overlay.model.wording import counted, span
+from overlay.model.wording import counted, one_line, span
 from overlay.predict.predictor import Accuracy
 from overlay.store.browse import Results, results_since
 from overlay.web.derived import Derived
@@ -22,7 +25,7 @@ from overlay.web.route import Call, Role, Routes
 from overlay.web.tally import Queue, Standing, Supply, tally
 from overlay.web.vitals import Scorer, sick_nodes, site_statuses
 
-MOST_CLASSES, MOST_NAMED = 4, 3
+MOST_CLASSES, MOST_NAMED, MOST_DETAIL = 4, 3, 1000
 CARBON_STEP_S = 3600
 # As in monitoring/alerts.yml.
 BUDGET_SHARE, FAILED_SHARE, FEWEST_FAILED, LONG_WAIT_S = 0.9, 0.25, 10, 4 * 3600
@@ -52,6 +55,7 @@ class Waiters(Struct, frozen=True, kw_only=True):
     since: float
     standing: Standing
     reason: str
+    detail: str  # the policy's own words, if it has any
 
 
 class Glance(Struct, frozen=True, kw_only=True):
@@ -93,6 +97,7 @@ async def get_overview(call: Call) -> Glance:
         return Glance(name=name, at=time.time(), troubles=troubles)
     hour, day = await call.kept(Derived).get(_recent_results, call)
     statuses = await call.kept(Derived).get(site_statuses, call)
+    waiters = await call.kept(Derived).get(_waiters, call)
     sites, queue = list(_sites(active, cycle, statuses)), tally(cycle).queue
     troubles += [*(trouble for site in sites for trouble in _of_site(site)), *_of_jobs(queue, hour)]
     return Glance(
@@ -101,7 +106,7 @@ async def get_overview(call: Call) -> Glance:
         troubles=sorted(troubles, key=lambda trouble: trouble.severity),
         planned_at=cycle.snapshot.now,
         queue=queue,
-        waiters=list(_waiters(cycle)),
+        waiters=waiters,
         sites=sites,
         last_day=day,
         accuracy=call.kept(Scorer).accuracy,
@@ -139,21 +144,23 @@ def _sites(active: Active, cycle: Cycle, statuses: dict[str, SiteStatus]) -> Ite
         )
 
 
-def _waiters(cycle: Cycle) -> Iterator[Waiters]:
+async def _waiters(call: Call) -> list[Waiters]:
+    cycle = call.cycle
     widest = heapq.nlargest(MOST_CLASSES, tally(cycle).classes, key=lambda pair: pair[0].count * pair[0].need.cores)
-    routes = {route.job_class: route for route in cycle.plan.routes}
-    for job, standing in widest:
-        reason = cycle.plan.waits.get(job.id, "there is room, free or on its way, and the negotiator decides")
-        if standing != "waiting":
-            reason = routes[job.id].reason if standing == "deferred" else "no shape takes them. See `overlay explain`"
-        yield Waiters(
+    theirs = replace(cycle.snapshot, jobs=tuple(job for job, _ in widest))
+    why = await asyncio.to_thread(reasons, theirs, cycle.plan) if widest and not theirs.stale else {}
+    return [
+        Waiters(
             owner=job.owner,
             count=job.count,
             need=job.need,
             since=job.waiting_since,
             standing=standing,
-            reason=reason,
+            reason=why.get(job.id, "the queue cannot be seen, so this may be out of date"),
+            detail=one_line(cycle.plan.waits.get(job.id, ""), MOST_DETAIL),
         )
+        for job, standing in widest
+    ]
 
 
 def _of_site(site: SiteGlance) -> Iterator[Trouble]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from overlay.daemon.live import Cycle
 from overlay.model.drone import Drone
 from overlay.model.history import JobRun
-from overlay.store.browse import Which, find_drones, runs_on
+from overlay.store.browse import Which, dropped_core_s, find_drones, runs_on
 from overlay.store.store import Store
 from overlay.web.reading import Reader
 from overlay.web.route import Call, Refusal, Role, Routes
@@ -43,6 +43,7 @@ class Timeline(Struct, frozen=True, kw_only=True):
     jobs: list[Stay]  # the latest, if it has very many
     busy: list[float]  # mean cores in equal steps from its start to its end, if `jobs` are not all
     utilisation: float | None
+    partial: bool  # some of its runs are no longer stored, and count in `utilisation` alone
 
 
 class Timelines(Struct, frozen=True):
@@ -77,8 +78,7 @@ async def list_timelines(call: Call, asked: TimelinesAsked) -> Timelines:
 
     def read(store: Store) -> Timelines:
         total, drones = find_drones(store, asked.show, asked.site, asked.search, asked.offset, asked.limit)
-        runs = _runs(store, cycle, drones)
-        return Timelines(now, total, [_timeline(d, runs[d.name], d.name in paused, now, alone=False) for d in drones])
+        return Timelines(now, total, _timelines(store, cycle, drones, paused, now, alone=False))
 
     return await call.kept(Reader).read(read)
 
@@ -91,8 +91,7 @@ async def get_timeline(call: Call, asked: BiographyAsked) -> Biography:
     def read(store: Store) -> Biography:
         if (story := store.story(asked.name)) is None:
             raise Refusal(404, "No drone has this name. An old one may have been rolled up into the accounts.")
-        runs = _runs(store, cycle, [story.drone])[asked.name]
-        timeline = _timeline(story.drone, runs, asked.name in paused, now, alone=True)
+        [timeline] = _timelines(store, cycle, [story.drone], paused, now, alone=True)
         return Biography(now, timeline, story.events, story.log)
 
     return await call.kept(Reader).read(read)
@@ -100,6 +99,16 @@ async def get_timeline(call: Call, asked: BiographyAsked) -> Biography:
 
 def _paused(call: Call) -> frozenset[str]:
     return frozenset(call.active.fleet.notes.holds.drones)
+
+
+def _timelines(
+    store: Store, cycle: Cycle, drones: Sequence[Drone], paused: frozenset[str], now: float, *, alone: bool
+) -> list[Timeline]:
+    runs, dropped = _runs(store, cycle, drones), dropped_core_s(store, [drone.name for drone in drones])
+    return [
+        _timeline(replace(d, paused=d.name in paused), runs[d.name], dropped.get(d.name, 0), now, alone=alone)
+        for d in drones
+    ]
 
 
 def _runs(store: Store, cycle: Cycle, drones: Sequence[Drone]) -> dict[str, list[JobRun]]:
@@ -112,14 +121,15 @@ def _runs(store: Store, cycle: Cycle, drones: Sequence[Drone]) -> dict[str, list
     return by_drone
 
 
-def _timeline(drone: Drone, runs: Sequence[JobRun], paused: bool, now: float, *, alone: bool) -> Timeline:
+def _timeline(drone: Drone, runs: Sequence[JobRun], dropped_s: float, now: float, *, alone: bool) -> Timeline:
     start, held_s = drone.started_at or now, drone.held_s(0, now)
     edges, busy_s = np.linspace(start, start + held_s, STEPS + 1), np.zeros(STEPS + 1)
     for run in runs:
         busy_s += run.submission.cores * (edges.clip(run.started_at, run.ended_at or now) - run.started_at)
     whole = len(runs) <= (MOST_ALONE if alone else MOST_IN_A_LIST)
+    used_s, whole_s = float(busy_s[-1] - busy_s[0]) + dropped_s, held_s * drone.held_cores
     return Timeline(
-        drone=replace(drone, paused=paused),
+        drone=drone,
         job_count=len(runs),
         jobs=[
             Stay(
@@ -134,7 +144,6 @@ def _timeline(drone: Drone, runs: Sequence[JobRun], paused: bool, now: float, *,
             for run in (runs[-MOST_ALONE:] if whole or alone else ())
         ],
         busy=[] if whole or not held_s else (np.diff(busy_s) * STEPS / held_s).round(2).tolist(),
-        utilisation=min(1.0, float(busy_s[-1] - busy_s[0]) / whole_s)
-        if (whole_s := held_s * drone.held_cores)
-        else None,
+        utilisation=min(1.0, used_s / whole_s) if whole_s else None,
+        partial=dropped_s > 0,
     )

@@ -20,7 +20,7 @@ async def opened(url):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: request.url.startswith(f"{url}/") or faults.append(request.url))
         # A breach of the content security policy is reported here. So is each refusal of the API's.
-        page.on("console", lambda said: said.text.startswith("Failed to load resource") or faults.append(said.text))
+        page.on("console", lambda said: said.type != "error" or "Failed to load" in said.text or faults.append(said))
         yield page
         await browser.close()
     assert faults == []
@@ -29,6 +29,11 @@ async def opened(url):
 async def shows(page, *texts):
     for text in texts:
         await expect(page.locator("main")).to_contain_text(text)
+
+
+async def go(page, url):
+    await page.evaluate("url => new Promise(done => (onhashchange = done, location = url, 0))", url)
+    await expect(page.locator("main[aria-busy=false]")).to_be_visible()
 
 
 async def visit(page, tab):

@@ -29,7 +29,9 @@ def chromium():
     if found := shutil.which("chromium"):
         return {"executable_path": found, "args": flags}
     root = _unpacked("chromium", "install", "--download-only", "--no-install-recommends", "chromium", "fonts-inter")
-    libraries = f"{root / debian.LIB}:{root / debian.LIB}/pulseaudio"
+    # Debian 12 still has some libraries outside /usr.
+    folders = debian.LIB, debian.LIB.removeprefix("usr/"), f"{debian.LIB}/pulseaudio"
+    libraries = ":".join(str(root / folder) for folder in folders)
     environment = os.environ | {"LD_LIBRARY_PATH": libraries, "XDG_DATA_HOME": str(root / "usr/share")}
     return {"executable_path": root / "usr/lib/chromium/chromium", "args": flags, "env": environment}
 

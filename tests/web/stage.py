@@ -25,7 +25,7 @@ from overlay.store.store import Store
 from overlay.web import remote
 from overlay.web.server import serving
 from tests.config.files import loaded
-from tests.sites.ec2_rig import free_port
+from tests.web.rig import reserved_port
 
 HEAD = """\
 name: physics
@@ -65,17 +65,33 @@ sites:
 KINDS = ("ada", 1, 2400), ("ada", 4, 5000), ("boris", 2, 900), ("chen", 8, 3300), ("dara", 4, 400)
 
 
+def many_sites(count):
+    site = """\
+  {name}:
+    backend: slurm
+    carbon: {{file: carbon.csv, column: {grid}}}
+    budget: {{amount: {amount}, per: month}}
+    shapes: {{node: {{cores: 8, memory: 32GiB, walltime: 4h, price: 0.01}}}}
+"""
+    grids = "campus", "national", "nordic"
+    return "sites:\n" + "".join(
+        site.format(name=f"site-{n:02}", grid=grids[n % 3], amount=100_000 // (n + 1)) for n in range(count)
+    )
+
+
 class Stage:
     def __init__(self, folder, sites=FEDERATION):
         self.now, self.random, self._serial = time.time(), random.Random(1), count(1)
         self._write_carbon(folder / "carbon.csv")
-        self.url = f"http://127.0.0.1:{(port := free_port())}"
+        self._holder, port = reserved_port()
+        self.url = f"http://127.0.0.1:{port}"
         self.setup = loaded(folder, f"{HEAD}web: {{listen: '127.0.0.1:{port}', rate: 1000}}\n{sites}")
         self.live, self.warnings = Live(self.setup), {}
         self.waiting, self.running, self.ended = [], [], []
         self._stack, self._serving = AsyncExitStack(), AsyncExitStack()
 
     async def __aenter__(self):
+        self._stack.enter_context(self._holder)
         self.fleet = Fleet(self._stack.enter_context(Store(self.setup.state, write=True)))
         self.fleet.notes.sites = {name: KnownSite(site, self.now) for name, site in self.setup.config.sites.items()}
         self.observer = Observer(self.fleet)
@@ -91,7 +107,7 @@ class Stage:
 
     async def start(self):
         self.live = Live(self.setup)
-        await self._serving.enter_async_context(serving(self.live))
+        self.application = await self._serving.enter_async_context(serving(self.live))
         self.live.active = Active(self.fleet, self.warnings, self.observer, lambda: None, self.learner)
         await self.live.prepare(self.setup)
 

@@ -11,7 +11,7 @@ from overlay.model.drone import Outcome
 from overlay.model.sickness import SickNode
 from overlay.web.tokens import Tokens
 from tests.web.browser import act, opened, shows, visit
-from tests.web.stage import KINDS, PLAIN, Stage
+from tests.web.stage import KINDS, PLAIN, Stage, many_sites
 
 MARKUP = """<img src=x onerror="document.title='run'"><b>&amp;</b></svg><script>alert(1)</script>"""
 LONG = "x" * 300
@@ -40,7 +40,7 @@ async def test_a_new_installation_from_signing_in_to_an_outage(tmp_path):
         await stage.turn()
         await page.reload()
         await shows(page, "All is well", "Nothing in this period", "No job is waiting", "No budget is set", "No carbon")
-        for tab, text in (("Drones", "No drones yet"), ("Jobs", "No job is in the queue"), ("Sites", "0 of 0 cores")):
+        for tab, text in (("Drones", "No drones yet"), ("Jobs", "No job is in the queue"), ("Sites", "No cores held")):
             await visit(page, tab)
             await shows(page, text)
             await expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|null|false"))
@@ -87,7 +87,7 @@ async def test_a_busy_federation_for_an_admin_and_a_user(tmp_path):
         await page.goto(await stage.link())
 
         await shows(page, "2 problems need attention", MARKUP, "n7 eats jobs", "Unreachable", "30 jobs of boris")
-        await shows(page, "Fits no shape", "of 60,000 core-hours", "Naive guess")
+        await shows(page, "Fits no shape", "a drone is on its way at", "of 60,000 core-hours", "Naive guess")
         await expect(page).to_have_title("(2) Overview · physics · Overlay")
         await page.get_by_role("group", name="Queue and supply").press("End")
         await expect(page.locator(".tip").first).to_contain_text("Wanted by waiting jobs60")
@@ -125,7 +125,7 @@ async def test_a_busy_federation_for_an_admin_and_a_user(tmp_path):
             "": "Queue and supply",
             "sites": "Power, at most",
             f"drones/{drone.name}": "Jobs and gaps",
-            "drones?show=failed": "of 1 drone",
+            "drones?show=failed": "1 drone",
             "jobs?state=ended&owner=ada": "exited with status",
         }.items():
             await page.goto(f"{stage.url}/#/{view}")
@@ -143,7 +143,8 @@ async def test_a_busy_federation_for_an_admin_and_a_user(tmp_path):
 
         await page.goto(await stage.link("ada"))
         await expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["My jobs", "Sites"])
-        for job, answer in ((unfit.removesuffix(".0"), "Why it waits"), (others, "No job of yours")):
+        too_wide = "It asks for 96 cores, and no shape has more than 32 cores.It asks for 192 GiB, and"
+        for job, answer in ((unfit.removesuffix(".0"), too_wide), (others, "No job of yours")):
             await page.get_by_label("Job id").fill(job)
             await page.get_by_role("button", name="Why is it waiting?").click()
             await shows(page, answer)
@@ -157,14 +158,19 @@ async def test_a_busy_federation_for_an_admin_and_a_user(tmp_path):
         await expect(body).not_to_contain_text(re.compile(f"Budget|{LONG}"))
 
 
-async def test_ten_thousand_drones_are_paged_and_searched(tmp_path):
-    async with Stage(tmp_path, PLAIN) as stage, opened(stage.url) as page:
+async def test_ten_thousand_drones_and_many_sites_are_paged_and_searched(tmp_path):
+    async with Stage(tmp_path, PLAIN + many_sites(30).removeprefix("sites:\n")) as stage, opened(stage.url) as page:
         drones = [stage.launch("campus", 1000 + n, jobs=False) for n in range(10_000)]
         for n in range(150):
             stage.run(drones[0], KINDS[0], drones[0].joined_at + n, 1)
+        stage.fleet.notes.sites["site-29"].error = "timed out"
         await stage.turn()
         await page.goto(await stage.link())
-        await shows(page, "Drones10,000", "0 of 80,000 cores")
+        await shows(page, "Drones10,000", "0 of 80,000 cores", "The 4 most spent of 30", "site-00 and 9 more")
+        sites = page.get_by_role("region", name="Sites").locator("tbody th")
+        await expect(sites).to_have_text([re.compile(name) for name in ("site-29", "campus", *["site-"] * 6)])
+        await page.get_by_role("link", name="site-29", exact=True).click()
+        await expect(page.locator("h2")).to_have_text(["site-29Unreachable", "Carbon now and forecast"])
 
         await visit(page, "Drones")
         await shows(page, "1 to 25 of 10,000 drones")

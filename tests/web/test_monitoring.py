@@ -149,6 +149,10 @@ def test_each_query_of_grafana_finds_something_in_what_is_served(served, tmp_pat
     for variable in PANELS["templating"]["list"][1:]:
         metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
         queries.append(f'{metric}{{{label}!=""}}')
+    # Over a range, such a panel would go on showing the last value of a daemon that has died.
+    assert all(
+        t.get("instant") for panel in PANELS["panels"] if panel["type"] != "timeseries" for t in panel["targets"]
+    )
     values = samples_in(served)
     assert set(re.findall(r"overlay_\w+", " ".join(queries))) <= {name.partition("{")[0] for name in values}
     series = {name: f"{value:f}+{int(bool(re.search('_total|_bucket', name)))}" for name, value in values.items()}

@@ -7,15 +7,15 @@ from urllib.request import urlopen
 from playwright.async_api import expect
 
 from overlay.lab.waiting import wait_for
-from tests.sites.ec2_rig import free_port
 from tests.web.browser import act, opened, shows, visit
 from tests.web.programs import promtool, samples_in
+from tests.web.rig import reserved_port
 
 NAME = "<i>batch</i>"
 SAID = "<b>closed</b> for <script>repairs"
 
 
-async def test_jobs_run_fail_and_wait_in_plain_sight(overlay):
+async def test_jobs_run_fail_and_wait_in_plain_sight(overlay, request):
     def scrape():
         with urlopen(f"{url}/metrics", timeout=60) as response:
             return response.read().decode()
@@ -24,17 +24,21 @@ async def test_jobs_run_fail_and_wait_in_plain_sight(overlay):
         values = samples_in(scrape())
         return [values[f'overlay_job_runs_total{{result="{r}",site="hpc"}}'] for r in ("succeeded", "failed")] == [2, 1]
 
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    overlay.config["web"] = {"listen": f"127.0.0.1:{port}"}
+    holder, port = reserved_port()
+    request.addfinalizer(holder.close)
+    url = f"http://127.0.0.1:{port}"
+    overlay.config["web"] = {"listen": f"127.0.0.1:{port}", "rate": 1000}
+    overlay.site["carbon"], overlay.shape["watts"] = 250, {"idle": 2, "busy": 10}
     overlay.start("--log-format", "json")
     (overlay.lab.work_dir / "input").write_text("x" * 5000)
     overlay.submit(f"batch_name = {NAME}\nshould_transfer_files = yes\ntransfer_input_files = input", count=2)
     overlay.submit(seconds="never")
     too_wide = overlay.submit("request_cpus = 999")
+    [owner] = overlay.read(too_wide, "Owner")
     wait_for(have_ended, "the runs to be counted", 180)
 
-    assert promtool("check", "metrics", text=(text := scrape())) == ""
-    values = samples_in(text)
+    values = samples_in(text := scrape())
+    assert promtool("check", "metrics", text=text) == ""
     assert values['overlay_transfer_bytes_total{direction="in",site="hpc"}'] >= 10_000
     assert values['overlay_job_wait_seconds_count{site="hpc"}'] == 3
     assert values['overlay_jobs{state="unfit"}'] == 1
@@ -55,6 +59,17 @@ async def test_jobs_run_fail_and_wait_in_plain_sight(overlay):
         await visit(page, "Jobs")
         await page.get_by_role("link", name=f"{too_wide}.0").click()
         await shows(page, "Why it waits", "shape")
+
+        await page.goto((await asyncio.to_thread(overlay.command, "token", "--owner", owner, "--link")).strip())
+        await shows(page, "My jobs")
+        await page.get_by_role("link", name=f"{too_wide}.0").click()
+        await shows(page, "no shape has more than 4 cores", f"overlay explain {too_wide}.0")
+        await page.goto(f"{url}/#/jobs?state=ended")
+        await shows(page, "3 runs", NAME, "Failed", "CO₂e")
+        await visit(page, "Sites")
+        await shows(page, "250 g of CO₂e per kWh")
+
+        await page.goto(link)
         overlay.shim("squeue", f"echo '{SAID}' >&2; exit 1")
         await visit(page, "Overview")
         await shows(page, "attention", "Unreachable", SAID)

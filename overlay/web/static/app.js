@@ -18,7 +18,7 @@ const TABS = {
 };
 
 let me = null; // who the token says we are
-let shown = null; // the last answer: its route and data, an admin's overview, and when it came
+let shown = null; // the last answer: its address, route and data, an admin's overview, and when it came
 let refusal = null; // of the last request
 let asked = 0; // counts requests, so that a late answer to an earlier one is dropped
 let timer;
@@ -40,12 +40,14 @@ async function refresh() {
     const caller = me ?? (await ask(["me"]));
     if (mine !== asked) return;
     me = caller;
-    const route = currentRoute();
+    const [route, address] = [currentRoute(), location.hash];
+    const loading = route.view.load(route, me);
+    loading.catch(() => {}); // before the first cycle it is refused, and not needed
     const glance = me.role === "admin" ? await ask(["overview"]) : null;
-    const data = glance && !glance.planned_at ? null : await route.view.load(route, me);
+    const data = glance && !glance.planned_at ? null : await loading;
     const isBehind = !glance && !(await isReady()); // an admin is told the cause
     if (mine !== asked) return;
-    [shown, refusal] = [{ route, data, glance, isBehind, at: Date.now() / 1000 }, null];
+    [shown, refusal] = [{ address, route, data, glance, isBehind, at: Date.now() / 1000 }, null];
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (mine !== asked) return;
@@ -74,7 +76,7 @@ function signOut(cause = null) {
 }
 
 function draw() {
-  const page = hasToken() ? [skipLink(), header(), h("main", { tabindex: -1 }, body())] : [gate()];
+  const page = hasToken() ? [skipLink(), header(), h("main", { tabindex: -1, "aria-busy": `${!refusal && shown?.address !== location.hash}` }, body())] : [gate()];
   patch(document.getElementById("app"), page);
   const troubles = shown?.glance?.troubles.length;
   const title = me ? [currentRoute().view.title, shown?.glance?.name] : [hasToken() ? "" : "Sign in"];

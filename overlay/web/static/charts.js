@@ -3,7 +3,7 @@
 import { h, patch } from "./dom.js";
 import { brief, clock, day, moment, number, second, span } from "./format.js";
 
-const TICKS_S = [5, 15, 30, 60, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800, 2592000];
+const TICKS_S = [5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800, 2592000];
 
 export const share = (value) => `${(100 * value).toFixed(3)}%`;
 export const canvas = (...shapes) =>
@@ -35,7 +35,7 @@ export function timeChart({ label, from, to, step, times, series, unit }) {
     const values = one.values.map((value, n) => (value == null || !one.stacked ? value : (tops[n] += value)));
     return { ...one, base, tops: values };
   });
-  const ticks = roundTicks(Math.max(1, ...layers.flatMap((layer) => layer.tops)));
+  const ticks = roundTicks(1.02 * Math.max(1, ...layers.flatMap((layer) => layer.tops)));
   const x = (at) => Math.min(1, Math.max(0, (at - from) / (to - from)));
   const point = (at, value) => `${(1000 * x(at)).toFixed(1)},${(1000 - (1000 * value) / ticks.at(-1)).toFixed(1)}`;
   const edge = (run, values) => [

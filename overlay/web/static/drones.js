@@ -9,7 +9,8 @@ import { badge, card, cell, choices, empty, facts, filter, heading, link, messag
 
 const PAGE = 25;
 const LATEST_JOBS = 15;
-const SHOWS = { all: "All", live: "Live", ended: "Ended", failed: "Failed" };
+const SHOWS = { all: "All", running: "Running", pending: "Pending", ended: "Ended", failed: "Failed" };
+const FORGOTTEN = "Its oldest jobs are no longer on record. They still count in its utilisation.";
 const KEYS = [
   { name: "Pending or booting", colour: "coming" },
   { name: "Gap", colour: "idle" },
@@ -38,7 +39,7 @@ export const drones = {
       heading("Drones"),
       h(
         "div.bar",
-        filter("Search by name, state or message", typed.search, (search) => to({ search })),
+        filter("Name, state or message", typed.search, (search) => to({ search })),
         h(
           "select",
           { "aria-label": "Site", onchange: ({ target }) => location.assign(to({ site: target.value })) },
@@ -52,7 +53,7 @@ export const drones = {
         items.length
           ? [
               pager(
-                `${number(first)} to ${number(first + items.length - 1)} of ${counted(total, "drone")}, the newest first`,
+                total > PAGE ? `${number(first)} to ${number(first + items.length - 1)} of ${counted(total, "drone")}, the newest first` : counted(total, "drone"),
                 page > 1 && to({ page: page - 1 }),
                 page * PAGE < total && to({ page: page + 1 }),
               ),
@@ -92,7 +93,7 @@ export const drone = {
         ]),
         facts([["Why it was launched", drone.reason], ["Why it was told to go", drone.retiring], ["Its site says", drone.detail]], "long"),
       ),
-      card({ title: "Jobs and gaps" }, h("div", picture(timeline, from, to, at, "tall"), timeAxis(from, to)), legend(KEYS)),
+      card({ title: "Jobs and gaps", note: timeline.partial && FORGOTTEN }, h("div", picture(timeline, from, to, at, "tall"), timeAxis(from, to)), legend(KEYS)),
       h(
         "div.columns.halves",
         card(
@@ -127,7 +128,7 @@ function list(timelines, now) {
       { "data-key": drone.name },
       h("th", { scope: "row" }, h("a", { href: link(["drones", drone.name]) }, drone.name), h("small.clamp", ended || `${counted(drone.held_cores, "core")}, ${moment(drone.requested_at)}`)),
       h("td.state", badge(stateOf(drone))),
-      cell("Jobs", number(job_count)),
+      cell("Jobs", !timeline.partial ? number(job_count) : job_count ? `over ${number(job_count)}` : NONE),
       cell("Busy", utilisation == null ? NONE : percent(utilisation)),
       h("td.lanes", picture(timeline, from, to, now)),
     );
@@ -145,7 +146,7 @@ function jobRow({ job, name, owner, cores, started_at, ended_at, result }, now) 
   );
 }
 
-function picture({ drone, jobs, job_count, busy, utilisation }, from, to, now, kind = "") {
+function picture({ drone, jobs, job_count, busy, utilisation, partial }, from, to, now, kind = "") {
   const x = (at) => 1000 * Math.min(1, Math.max(0, (at - from) / (to - from)));
   const box = (colour, start, end, y, height, title) =>
     h(`rect.${colour}`, { x: x(start).toFixed(2), width: Math.max(1.5, x(end) - x(start)).toFixed(2), y, height }, h("title", title));
@@ -153,7 +154,7 @@ function picture({ drone, jobs, job_count, busy, utilisation }, from, to, now, k
   const [started, joined] = [drone.started_at ?? end, drone.joined_at ?? end];
   const shapes = [box("coming", drone.requested_at, started, 440, 120, `Pending for ${span(started - drone.requested_at)}`)];
   if (drone.started_at) shapes.push(box("coming", started, joined, 0, 1000, `Booting for ${span(joined - started)}`));
-  if (drone.joined_at) shapes.push(box("idle", joined, end, 0, 1000, "A gap: these cores ran no job"));
+  if (drone.joined_at) shapes.push(box(partial ? "forgotten" : "idle", joined, end, 0, 1000, partial ? FORGOTTEN : "A gap: these cores ran no job"));
   if (busy.length) {
     const edge = (n) => x(started + (n * (end - started)) / busy.length).toFixed(1);
     const steps = busy.map((cores, n) => `V${(1000 - 1000 * Math.min(1, cores / drone.held_cores)).toFixed()}H${edge(n + 1)}`);

@@ -13,7 +13,7 @@ const local = (options) => {
 export const NONE = "–";
 export const number = (value) => (value == null ? NONE : (Math.abs(value) >= 100 ? whole : short).format(value));
 export const brief = (value) => compact.format(value);
-export const money = (value) => (value >= 100 ? whole : value > 0 && value < 0.1 ? short : cents).format(value);
+export const money = (value) => (value > 0 && value < 0.005 ? "< 0.01" : (value >= 100 ? whole : cents).format(value));
 export const percent = (share) => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : NONE);
 export const counted = (count, noun) => `${whole.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -43,7 +43,6 @@ export function span(seconds) {
   return parts.slice(0, 2).join(" ").trim() || "0s";
 }
 
-export function size({ cores, memory_mb, gpus }) {
-  const memory = memory_mb >= 1024 ? `${number(memory_mb / 1024)} GiB` : memory_mb && `${memory_mb} MiB`;
-  return [counted(cores, "core"), memory, gpus && counted(gpus, "GPU")].filter(Boolean).join(", ");
-}
+export const memory = (mb) => (mb >= 1024 ? `${number(mb / 1024)} GiB` : `${mb} MiB`);
+export const size = ({ cores, memory_mb, gpus }) =>
+  [counted(cores, "core"), memory_mb && memory(memory_mb), gpus && counted(gpus, "GPU")].filter(Boolean).join(", ");

@@ -2,11 +2,20 @@
 
 import { ask } from "./api.js";
 import { h } from "./dom.js";
-import { NONE, counted, moment, money, number, sentence, size, span } from "./format.js";
+import { NONE, counted, memory, moment, money, number, size, span } from "./format.js";
 import { badge, card, choices, empty, facts, filter, heading, link, message, notice, pager, table } from "./parts.js";
 
 const PAGE = 50;
 const STATES = { queue: "In the queue", waiting: "Waiting", running: "Running", ended: "Ended" };
+// A column that no job of the page has a value for is left out.
+const FIGURES = {
+  Size: (job) => size(job.need),
+  Waited: (job) => !job.started_at && span(timeOf(job)),
+  "Ran for": (job) => job.started_at && span(timeOf(job)),
+  Predicted: ({ prediction }) => prediction && span(prediction.expected_s),
+  Cost: ({ footprint }) => footprint && money(footprint.money),
+  "CO₂e": ({ footprint }) => footprint && carbon(footprint),
+};
 const earlier = new Map(); // by the address of a page, that of the one before
 
 export const jobs = {
@@ -20,7 +29,8 @@ export const jobs = {
     const here = link(["jobs"], query);
     const following = next && link(["jobs"], { ...query, after: next });
     if (following) earlier.set(following, here);
-    const columns = ["Job", "State", "Why", "Size", "Time", "Predicted", "Cost", "CO₂e"];
+    const figures = Object.entries(FIGURES).filter(([, of]) => items.some(of));
+    const columns = ["Job", "State", "Why", ...figures.map(([name]) => name)];
     const nothing = query.state === "ended"
       ? empty("No job has ended yet", "Each run appears here soon after its end, with its cost and footprint.")
       : empty(`No job is ${query.state ?? "in the queue"}`, message("Jobs appear here soon after `condor_submit`. For held jobs, see `condor_q -hold`."));
@@ -35,7 +45,7 @@ export const jobs = {
       h(
         "div.card",
         (items.length > 0 || query.after) && pager(`${counted(items.length, query.state === "ended" ? "run" : "job")}${next ? ", and more" : ""}`, query.after && (earlier.get(here) ?? to({})), following),
-        items.length ? table(columns, items.map((job) => row(job, isAdmin))) : nothing,
+        items.length ? table(columns, items.map((job) => row(job, isAdmin, figures))) : nothing,
       ),
     ];
   },
@@ -44,15 +54,26 @@ export const jobs = {
 export const job = {
   title: "Job",
 
-  load: ({ item }) => ask(["jobs", item.split("#").slice(0, 2).join("#")]),
+  async load({ item }) {
+    const job = await ask(["jobs", item.split("#").slice(0, 2).join("#")]);
+    const offers = job.state === "waiting" && !job.sites.length ? (await ask(["sites"], { limit: 1000 })).items : [];
+    return { job, shapes: offers.flatMap(({ shapes }) => shapes) };
+  },
 
-  draw(job, _route, me) {
+  draw({ job, shapes }, _route, me) {
     const { footprint, prediction } = job;
     const drone = me.role === "admin" && job.drone ? h("a", { href: link(["drones", job.drone]) }, job.drone) : job.drone;
     return [
       h("a", { href: link(["jobs"]) }, me.role === "admin" ? "← Jobs" : "← My jobs"),
       heading(`Job ${shortId(job)}`, badge(stateOf(job))),
-      notice("info", job.state === "waiting" && h("b", "Why it waits"), h("p", message(sentence(job.reason))), job.detail && h("small", message(job.detail))),
+      notice(
+        "info",
+        job.state === "waiting" && h("b", "Why it waits"),
+        h("p", message(job.reason)),
+        excesses(job.need, shapes).map((text) => h("p", text)),
+        job.detail && h("small", message(job.detail)),
+        job.state === "waiting" && h("small", message(`\`overlay explain ${shortId(job)}\` says what stands in its way at each site.`)),
+      ),
       card(
         { title: "Details" },
         facts([
@@ -62,13 +83,13 @@ export const job = {
           ["Asks for", size(job.need)],
           ["Such jobs wait since", job.waiting_since && moment(job.waiting_since)],
           ["Put off until", job.not_before && moment(job.not_before)],
-          ["May run at", job.sites.join(", ")],
           ["Site", job.site],
           ["Drone", drone],
           ["Started", job.started_at && moment(job.started_at)],
           ["Ran for", job.started_at && span(timeOf(job))],
           ["Predicted run time", prediction && `${span(prediction.expected_s)}, likely under ${span(prediction.bound_s)}`],
         ], "roomy"),
+        facts([["May run at", job.sites.join(", ")]], "long"),
       ),
       footprint &&
         card(
@@ -86,10 +107,20 @@ export const job = {
 
 const shortId = (job) => job.id.split("#").at(-1);
 const timeOf = (job) => (job.ended_at ?? Date.now() / 1000) - (job.started_at ?? job.waiting_since);
-const carbon = ({ co2e_kg: kg }) => kg != null && (kg < 1 ? `${number(1000 * kg)} g` : `${number(kg)} kg`);
+const carbon = ({ co2e_kg: kg }) => kg != null && (kg > 0 && kg < 1e-5 ? "< 0.01 g" : kg < 1 ? `${number(1000 * kg)} g` : `${number(kg)} kg`);
 
-function stateOf({ state, not_before, exit_code }) {
-  if (state === "ended") return exit_code == null ? state : exit_code ? "failed" : "succeeded";
+/** What it asks for that even the largest shape lacks. */
+function excesses(need, shapes) {
+  const amounts = { cores: (count) => counted(count, "core"), memory_mb: memory, gpus: (count) => counted(count, "GPU") };
+  return Object.entries(amounts).flatMap(([key, write]) => {
+    const most = Math.max(...shapes.map(({ size }) => size[key] ?? 0));
+    if (!shapes.length || !(need[key] > most)) return [];
+    return `It asks for ${write(need[key])}, and no shape has ${most ? `more than ${write(most)}` : "any"}.`;
+  });
+}
+
+function stateOf({ state, not_before, exit_code, exit_signal }) {
+  if (state === "ended") return exit_code || exit_signal ? "failed" : exit_code === 0 ? "succeeded" : state;
   return not_before > Date.now() / 1000 ? "deferred" : state;
 }
 
@@ -108,18 +139,14 @@ function lookUp() {
   );
 }
 
-function row(job, withOwner) {
+function row(job, withOwner, figures) {
   const value = (label, text) => h(`td.snug.${text ? "" : "none"}`, { "data-label": label }, text || NONE);
   return h(
     "tr",
     { "data-key": `${job.id} ${job.started_at}` },
     h("th", { scope: "row" }, h("a", { href: link(["jobs", job.id]) }, shortId(job)), h("small.clamp", [withOwner && job.owner, job.name].filter(Boolean).join(", "))),
     h("td.state", badge(stateOf(job))),
-    h("td.text", h("span.clamp", { title: job.reason }, message(sentence(job.reason)))),
-    value("Size", size(job.need)),
-    value(job.started_at ? "Ran for" : "Waited", span(timeOf(job))),
-    value("Predicted", job.prediction && span(job.prediction.expected_s)),
-    value("Cost", job.footprint && money(job.footprint.money)),
-    value("CO₂e", job.footprint && carbon(job.footprint)),
+    h("td.text", h("span.clamp", { title: job.reason }, message(job.reason))),
+    figures.map(([name, of]) => value(name, of(job))),
   );
 }

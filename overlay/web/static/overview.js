@@ -4,8 +4,8 @@ import { ask } from "./api.js";
 import { legend, scatter, timeChart } from "./charts.js";
 import { h } from "./dom.js";
 import { NONE, bytes, counted, moment, money, number, percent, size, span, sum } from "./format.js";
-import { badge, card, cell, choices, empty, facts, link, message, notice, table, tile } from "./parts.js";
-import { budgetMeter, carbonCard, coresMeter, intensity, siteActions, siteBadge } from "./sites.js";
+import { badge, card, cell, choices, empty, facts, foremost, link, message, notice, table, tile } from "./parts.js";
+import { budgetMeter, carbonCard, coresMeter, intensity, siteActions, siteBadge, siteState } from "./sites.js";
 
 const PERIODS = { "1h": "1 h", "24h": "24 h", "7d": "7 d", "30d": "30 d" };
 const SERIES = [
@@ -15,7 +15,7 @@ const SERIES = [
   { key: "waiting", name: "Wanted by waiting jobs", colour: "waiting" },
   { key: "deferred", name: "Put off", colour: "deferred" },
 ];
-const TROUBLES_IN_SIGHT = 4;
+const [TROUBLES_IN_SIGHT, SITES_IN_SIGHT, BUDGETS_IN_SIGHT] = [4, 8, 4];
 
 export const overview = {
   title: "Overview",
@@ -25,6 +25,7 @@ export const overview = {
     let [past, carbon] = await Promise.all([ask(["history"], { period }), ask(["carbon"])]);
     // A daemon that has just been set up has too little for a day's chart.
     if (!query.period && past.samples.length < 6) past = await ask(["history"], { period: (period = "1h") });
+    if (!query.period && past.samples.length) past.starts_at = Math.max(past.starts_at, Math.min(past.samples[0].at, past.ends_at - 6 * past.step_s));
     return { period, past, carbon };
   },
 
@@ -46,7 +47,7 @@ function health({ troubles, planned_at, at }) {
     return planned_at && notice("good", h("p", h("b", "All is well. "), `The last plan was made ${span(at - planned_at)} ago.`));
   }
   const list = (some) =>
-    h("ul", some.map(({ site, text }) => h("li", site && [h("a", { href: link(["sites"]) }, h("b", site)), ": "], message(text))));
+    h("ul", some.map(({ site, text }) => h("li", site && [h("a", { href: link(["sites"], { search: site }) }, h("b", site)), ": "], message(text))));
   const more = troubles.slice(TROUBLES_IN_SIGHT);
   return notice(
     troubles[0].severity === "error" ? "bad" : "warn",
@@ -59,15 +60,18 @@ function health({ troubles, planned_at, at }) {
 function tiles({ queue, sites, last_day: day }) {
   const total = (key) => sum(sites, ({ supply }) => supply[key]);
   const [busy, held] = [total("busy"), total("busy") + total("idle")];
-  const others = [queue.deferred.jobs && `${number(queue.deferred.jobs)} put off`, queue.unfit.jobs && `${number(queue.unfit.jobs)} that fit no shape`];
+  const others = [queue.deferred.jobs && `${number(queue.deferred.jobs)} put off`, queue.unfit.jobs && `${number(queue.unfit.jobs)} fitting no shape`];
   const coming = sum(sites, ({ status }) => status.pending);
+  const drones = sum(sites, ({ status }) => status.drones);
+  const wanted = queue.waiting.jobs ? `for ${counted(queue.waiting.cores, "core")}` : "the queue is clear";
+  const moved = day.bytes_moved ? `, ${bytes(day.bytes_moved)} moved` : "";
   return h(
     "dl.tiles",
-    tile("Waiting jobs", number(queue.waiting.jobs), others.some(Boolean) ? `and ${others.filter(Boolean).join(", ")}` : `for ${counted(queue.waiting.cores, "core")}`),
+    tile("Waiting jobs", number(queue.waiting.jobs), others.some(Boolean) ? `and ${others.filter(Boolean).join(", ")}` : wanted),
     tile("Running jobs", number(queue.running.jobs), day.mean_wait_s == null ? "on drones" : `mean wait ${span(day.mean_wait_s)}`),
-    tile("Drones", number(sum(sites, ({ status }) => status.drones)), `${number(coming)} of them pending`),
-    tile("Utilisation", percent(busy / held), `${number(busy)} of ${counted(held, "core")}`),
-    tile("Job success, 24 h", percent(day.succeeded / day.runs), `of ${counted(day.runs, "run")}${day.bytes_moved ? `, ${bytes(day.bytes_moved)} moved` : ""}`),
+    tile("Drones", number(drones), drones ? `${coming ? number(coming) : "none"} of them pending` : `at ${counted(sites.length, "site")}`),
+    tile("Utilisation", percent(busy / held), held ? `${number(busy)} of ${counted(held, "core")}` : "no drone is running"),
+    tile("Job success, 24 h", percent(day.succeeded / day.runs), day.runs ? `of ${counted(day.runs, "run")}${moved}` : "no job has ended"),
     tile("Cost per hour", money(total("price_per_hour")), "of the drones that run"),
   );
 }
@@ -87,7 +91,7 @@ function supplyCard({ period, past }) {
 }
 
 function waitersCard({ waiters, at }) {
-  const items = waiters.map(({ owner, count, need, since, standing, reason }) =>
+  const items = waiters.map(({ owner, count, need, since, standing, reason, detail }) =>
     h(
       "li",
       h(
@@ -95,7 +99,7 @@ function waitersCard({ waiters, at }) {
         h("span", h("a", { href: link(["jobs"], { state: "waiting", owner }) }, h("b", counted(count, "job"))), owner && ` of ${owner} `, h("small", `· ${size(need)}`)),
         standing === "waiting" ? h("small", span(at - since)) : badge(standing),
       ),
-      h("small.clamp", { title: reason }, message(reason)),
+      h("small.clamp", { title: detail || reason }, message(standing === "unfit" ? "no site offers what they ask for" : reason)),
     ),
   );
   return card(
@@ -105,7 +109,9 @@ function waitersCard({ waiters, at }) {
 }
 
 function sitesCard({ sites }) {
-  const rows = sites.map((site) => {
+  const isWell = ({ status, sick_nodes: sick }) => ["ok", "full"].includes(status.state) && !sick.length && siteState(status) !== "troubled";
+  const shown = foremost(sites, SITES_IN_SIGHT, (a, b) => isWell(a) - isWell(b) || b.status.cores - a.status.cores);
+  const rows = shown.map((site) => {
     const { name, backend, status, supply, sick_nodes: sick } = site;
     return h(
       "tr",
@@ -120,14 +126,17 @@ function sitesCard({ sites }) {
     );
   });
   const columns = ["Site", "Health", "Cores", "Drones", "Cost per hour", "Carbon", h("th", h("span.unseen", "Actions"))];
-  return card({ title: "Sites", beside: h("a", { href: link(["sites"]) }, "Details") }, table(columns, rows));
+  const note = shown.length < sites.length && `${shown.length} of ${sites.length}: those in trouble or paused, then the largest`;
+  return card({ title: "Sites", note, beside: h("a", { href: link(["sites"]) }, note ? "All sites" : "Details") }, table(columns, rows));
 }
 
 function spendCard({ sites, at }) {
-  const items = sites.filter(({ status }) => status.budget).map(({ name, status }) => h("li", budgetMeter(name, status, at)));
+  const all = sites.filter(({ status }) => status.budget);
+  const used = ({ status: { budget } }) => (budget.amount ? budget.spent / budget.amount : 1);
+  const items = foremost(all, BUDGETS_IN_SIGHT, (a, b) => used(b) - used(a)).map(({ name, status }) => h("li", budgetMeter(name, status, at)));
   const keys = legend([{ name: "Spent", colour: "busy" }, { name: "Committed", colour: "idle" }, { name: "Time gone", colour: "mark" }]);
   return card(
-    { title: "Spend against budget", note: "In each site's present period" },
+    { title: "Spend against budget", note: items.length < all.length ? `The ${items.length} most spent of ${all.length}` : all.length > 0 && "In each site's present period" },
     items.length ? [h("ul.list.grow", items), keys] : empty("No budget is set", message("Give a site a `budget`, and its spending appears here.")),
   );
 }

@@ -35,6 +35,9 @@ export const card = ({ title, state, note, beside }, ...content) =>
 export const table = (columns, rows) =>
   h("table", h("thead", h("tr", columns.map((column) => (column.nodeName ? column : h("th", column))))), h("tbody", rows));
 
+/** All of them as they come, if they are few enough, and else the first by `order`. */
+export const foremost = (items, most, order) => (items.length > most ? items.toSorted(order).slice(0, most) : items);
+
 /** A message of the daemon's, in which commands stand between backquotes. */
 export const message = (text) => text.split(/`([^`]+)`/).map((part, n) => (n % 2 ? h("code", part) : part));
 

@@ -5,7 +5,7 @@ import { ask } from "./api.js";
 import { legend, meter, timeChart } from "./charts.js";
 import { h } from "./dom.js";
 import { counted, day, moment, money, number, percent, sentence, size, span, watts } from "./format.js";
-import { badge, card, empty, facts, heading, link, message, notice } from "./parts.js";
+import { badge, card, empty, facts, filter, foremost, heading, link, message, notice } from "./parts.js";
 
 const COLOURS = 8;
 // Before this share of a budget's period has gone, its pace says little.
@@ -19,9 +19,17 @@ export const sites = {
     return { carbon, listed: page?.items };
   },
 
-  draw({ carbon, listed }, _route, _me, glance) {
-    const cards = glance ? glance.sites.map((site) => siteCard(site, glance.at)) : listed.map(publicCard);
-    return [heading("Sites"), h("div.columns.thirds", cards), carbonCard(carbon)];
+  draw({ carbon, listed }, { typed: { search = "" } }, _me, glance) {
+    const all = glance?.sites ?? listed;
+    const matches = (name) => name.toLowerCase().includes(search.toLowerCase());
+    const cards = all.filter(({ name }) => matches(name)).map((site) => (glance ? siteCard(site, glance.at) : publicCard(site)));
+    const outlooks = carbon.sites.filter(({ site }) => matches(site));
+    const box = all.length > 1 && filter("Find a site", search, (search) => link(["sites"], { search }));
+    return [
+      heading("Sites", box),
+      cards.length ? h("div.columns", cards) : h("div.card", empty("No site matches", h("a", { href: link(["sites"]) }, "Show all sites"))),
+      outlooks.length > 0 && carbonCard({ ...carbon, sites: outlooks }),
+    ];
   },
 };
 
@@ -29,8 +37,9 @@ export const siteActions = ({ name, status: { hold, state } }) =>
   state !== "removed" && actions(["sites", name], [hold ? "resume" : "pause", ...(hold?.drain ? [] : ["drain"])]);
 
 /** A site that nobody has paused is paused by its own failures. */
-export const siteBadge = ({ state, hold, warnings }) =>
-  badge(state === "ok" && warnings.length ? "troubled" : state === "paused" && !hold ? "resting" : state);
+export const siteState = ({ state, hold, warnings }) =>
+  state === "ok" && warnings.length ? "troubled" : state === "paused" && !hold ? "resting" : state;
+export const siteBadge = (status) => badge(siteState(status));
 
 export function intensity({ signals }) {
   const reading = signals.carbon;
@@ -42,7 +51,7 @@ export function coresMeter({ supply: { busy, idle, pending }, status: { limits }
   const label = `${number(busy)} cores busy, ${number(idle)} idle, ${number(pending)} pending`;
   const limit = limits.cores == null ? "no limit" : `limit ${number(limits.cores)}`;
   return [
-    h("div.pair", h("span", `${number(busy)} of ${counted(busy + idle, "core")} busy`), h("small", limit)),
+    h("div.pair", h("span", busy + idle ? `${number(busy)} of ${counted(busy + idle, "core")} busy` : "No cores held"), h("small", limit)),
     meter(label, Math.max(limits.cores ?? 0, busy + idle + pending), [["busy", busy], ["idle", idle], ["coming", pending]]),
   ];
 }
@@ -70,9 +79,16 @@ export function carbonCard({ starts_at: from, step_s: step, sites }) {
   const title = "Carbon now and forecast";
   if (!sites.length) return card({ title }, empty("No carbon signal", message("A site that has `carbon` in its configuration appears here.")));
   const times = sites[0].grams.map((_, n) => from + n * step);
-  const series = sites.map(({ site, grams }, n) => ({ name: site, values: grams, colour: `c${n % COLOURS}` }));
+  // Sites on one grid would hide each other's line.
+  const grids = [...Map.groupBy(sites, ({ grams }) => `${grams}`).values()];
+  const series = foremost(grids, COLOURS, ([a], [b]) => a.grams[0] - b.grams[0]).map((alike, n) => ({
+    name: alike.length > 2 ? `${alike[0].site} and ${alike.length - 1} more` : alike.map(({ site }) => site).join(", "),
+    values: alike[0].grams,
+    colour: `c${n}`,
+  }));
+  const which = series.length < grids.length ? `, on the ${series.length} cleanest of ${grids.length} grids` : "";
   return card(
-    { title, note: "Grams of CO₂e per kWh, for the next 48 hours" },
+    { title, note: `Grams of CO₂e per kWh, for the next 48 hours${which}` },
     timeChart({ label: title, from, to: times.at(-1) + step, step, times, series, unit: "g/kWh" }),
     legend(series.map(({ name, values, colour }) => ({ colour, name: [`${name} `, h("b", number(values[0]))] }))),
   );
