@@ -130,8 +130,8 @@ def _design(config: Config, site_name: str, site: SiteConfig, name: str, shape: 
 
 
 def _software(drone: DroneConfig) -> Software | None:
-    given = {key: value for key in Software.__struct_fields__ if (value := getattr(drone, key))}
-    return Software(**given | {"cvmfs": tuple(dict.fromkeys(drone.cvmfs or ()))}) if given else None
+    given: dict[str, Any] = {key: value for key in Software.__struct_fields__ if (value := getattr(drone, key))}
+    return replace(Software(**given), cvmfs=tuple(dict.fromkeys(drone.cvmfs or ()))) if given else None
 
 
 def _fill_kwh(shape: ShapeConfig) -> float | None:
