@@ -129,10 +129,10 @@ def report(beats: Sequence[Beat], spells: Sequence[tuple[str, float, float]]) ->
 
 
 @click.command(help=__doc__)
-@click.option("--jobs", default=20_000, show_default=True)
+@click.option("--jobs", default=10_000, show_default=True)
 @click.option("--classes", default=200, show_default=True)
-@click.option("--drones", default=10_000, show_default=True, help="That have ended, in the state.")
-@click.option("--rounds", default=8, show_default=True)
+@click.option("--drones", default=5000, show_default=True, help="That have ended, in the state.")
+@click.option("--rounds", default=6, show_default=True)
 def main(jobs: int, classes: int, drones: int, rounds: int) -> None:
     with Lab() as lab:
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -149,7 +149,7 @@ def main(jobs: int, classes: int, drones: int, rounds: int) -> None:
         daemon = multiprocessing.get_context("spawn").Process(target=run_daemon, args=(path, file))
         daemon.start()
         try:
-            wait_for(lambda: len(read_beats(file)) > 15, "routes to be written and models trained", 900)
+            wait_for(lambda: len(read_beats(file)) > 10, "routes to be written and models trained", 900)
             token = remote.ask(setup, "POST", "tokens", query={"admin": "true"})["token"]
             spells, answers = [], Counter[str]()
             for kind in ("quiet", "busy") * rounds:

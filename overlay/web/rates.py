@@ -13,6 +13,7 @@ TURN_S = 1 / 200
 TURNS_AT_ONCE = 10
 BYTES_PER_TURN = 50_000
 MOST_TURNS = 200  # for one answer
+REST_PER_S = 3  # of work. By the clock, so that the web slows down on a machine that is short of processors
 LONGEST_HOLD_S = 2
 
 
@@ -46,6 +47,7 @@ class Pace:
             await asyncio.sleep(self._next_at - time.monotonic())
             await self.give_way()
             self._take(1)
+            asyncio.get_running_loop().call_soon(self._held_the_loop, time.monotonic())
 
     async def give_way(self) -> None:
         """To a cycle. Also for between the pieces of a long piece of work."""
@@ -64,6 +66,9 @@ class Pace:
             async with asyncio.timeout(LONGEST_HOLD_S):
                 await self._at_ease.wait()
         self._hold, self._free_until = None, 2 * time.monotonic() - began_at
+
+    def _held_the_loop(self, since: float) -> None:
+        self._take(min(REST_PER_S * (time.monotonic() - since) / TURN_S, MOST_TURNS))
 
     def _take(self, turns: float) -> None:
         self._next_at = max(self._next_at, time.monotonic() - TURNS_AT_ONCE * TURN_S) + turns * TURN_S

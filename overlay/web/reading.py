@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from overlay.daemon.live import Live
 from overlay.store.store import Store
-from overlay.web.rates import Pace
+from overlay.web.rates import REST_PER_S, Pace
 
 T = TypeVar("T")
 
 # The thread competes with the daemon for the GIL, so it starts nothing during a cycle, and rests between questions.
-REST_PER_CPU_S, LONGEST_REST_S = 3, 2
+LONGEST_REST_S = 2
 
 
 class Reader:
@@ -33,13 +33,14 @@ class Reader:
             return await loop.run_in_executor(self._thread, self._answer, question)
 
     async def close(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, lambda: self._store and self._store.__exit__())
+        if self._store:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._store.__exit__)
         self._thread.shutdown(wait=False)
 
     def _answer(self, question: Callable[[Store], T]) -> T:
         self._store = self._store or Store(self._live.setup.state, write=False)
-        before_s = time.thread_time()
+        began_at = time.monotonic()
         try:
             return question(self._store)
         finally:
-            self._rested_at = time.monotonic() + min(REST_PER_CPU_S * (time.thread_time() - before_s), LONGEST_REST_S)
+            self._rested_at = time.monotonic() + min(REST_PER_S * (time.monotonic() - began_at), LONGEST_REST_S)

@@ -4,6 +4,7 @@ import re
 import sys
 import time
 
+import pytest
 import schemathesis
 
 from overlay.store.runs import Runs
@@ -29,6 +30,7 @@ async def test_the_document_is_valid_and_names_exactly_what_the_router_serves(ap
         assert {it["name"] for it in operation["parameters"] if it["in"] == "path"} == set(re.findall(r"{(\w+)", path))
 
 
+@pytest.mark.timeout(1800)
 async def test_schemathesis_finds_no_500_and_no_answer_that_the_document_lacks(api, caplog):
     drone, now = api.add_drone(1), time.time()
     Runs(api.fleet.store).add([a_run("s#12.3", "alice", started_at=now - 90, ended_at=now)])
