@@ -73,19 +73,21 @@ def report(
             hours, *rest = map(math.fsum, zip(*parts, strict=True))
             sums[tuple(labels[key] for key in by)].append((hours, hours * (account.use == "idle"), *rest))
     order = sorted(sums, key=lambda labels: [(label.startswith("("), label) for label in labels])
-    rows: list[dict[str, str | float]] = [dict(zip(by, labels, strict=True)) for labels in order]
+    rows: dict[tuple[str, ...], dict[str, str | float]] = {key: dict(zip(by, key, strict=True)) for key in order}
+    # Rows that are all idle are rounded first, so that their two columns of hours agree.
+    order.sort(key=lambda labels: any(hours != idle for hours, idle, *_ in sums[labels]))
     total = {}
     for n, column in enumerate(COLUMNS):
         values = (math.fsum(part[n] for part in sums[labels]) for labels in order)
         steps = [round(so_far * 10**decimals) for so_far in accumulate(values, initial=0.0)]
-        for row, (before, after) in zip(rows, pairwise(steps), strict=True):
-            row[column] = (after - before) / 10**decimals
+        for key, (before, after) in zip(order, pairwise(steps), strict=True):
+            rows[key][column] = (after - before) / 10**decimals
         total[column] = steps[-1] / 10**decimals
     warnings = list(_gaps(setup, book, {account.site for account in found}))
     if unseen:
         guess = "as running until now, or to the end of the walltime"
         warnings.append(f"No daemon is running, so this counts {counted(unseen, 'drone')} {guess}.")
-    return Report(by=tuple(by), since=since, until=until, rows=rows, total=total, warnings=warnings)
+    return Report(by=tuple(by), since=since, until=until, rows=list(rows.values()), total=total, warnings=warnings)
 
 
 def first_start(connection: sa.Connection, now: float) -> float:

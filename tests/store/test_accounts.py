@@ -157,6 +157,12 @@ def test_no_table_of_detail_grows_under_a_steady_load(books, monkeypatch):
     assert hours == {"ann": 20, "of no history": 10, "(idle)": 50}
 
 
+def test_an_idle_row_has_the_same_hours_in_both_columns(books):
+    books.run(books.drone(APRIL, 0.5002), "ann", APRIL, 1 / 3 + 0.0001)
+    rows = books.report("owner", decimals=3).rows
+    assert [(row["core_hours"], row["idle_core_hours"]) for row in rows] == [(0.334, 0), (1.667, 1.667)]
+
+
 def test_a_name_of_any_length_is_rolled_up(books, monkeypatch):
     monkeypatch.setattr(runs, "MOST_RUNS", 0)
     dice = random.Random(1)

@@ -6,6 +6,7 @@ import socket
 from contextlib import closing
 from http.client import HTTPConnection
 
+import pytest
 from pytest import approx
 
 from overlay.lab.waiting import wait_for
@@ -14,6 +15,8 @@ from overlay.store.store import Store
 from tests.store.auditor import Auditor
 from tests.store.pair import pair
 from tests.store.postgres import PASSWORD, run_out
+
+pytestmark = pytest.mark.timeout(900)  # each starts several daemons, one after the other
 
 
 def assert_each_drone_is_known_once(member, count):
