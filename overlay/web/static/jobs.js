@@ -62,6 +62,7 @@ export const job = {
 
   draw({ job, shapes }, _route, me) {
     const { footprint, prediction } = job;
+    const tooMuch = excesses(job.need, shapes);
     const drone = me.role === "admin" && job.drone ? h("a", { href: link(["drones", job.drone]) }, job.drone) : job.drone;
     return [
       h("a", { href: link(["jobs"]) }, me.role === "admin" ? "← Jobs" : "← My jobs"),
@@ -69,9 +70,7 @@ export const job = {
       notice(
         "info",
         job.state === "waiting" && h("b", "Why it waits"),
-        h("p", message(job.reason)),
-        excesses(job.need, shapes).map((text) => h("p", text)),
-        job.detail && h("small", message(job.detail)),
+        tooMuch.length ? tooMuch.map((text) => h("p", text)) : [h("p", message(job.reason)), job.detail && h("small", message(job.detail))],
         job.state === "waiting" && h("small", message(`\`overlay explain ${shortId(job)}\` says what stands in its way at each site.`)),
       ),
       card(
