@@ -53,8 +53,7 @@ def proxychains(monkeypatch, tmp_path):
     if not library.exists():
         with monkeypatch.context() as patch:
             patch.setattr(debian, "SUITE", "bookworm")
-            patch.setattr(debian, "PACKAGES", ("libproxychains4",))
-            archives = debian._download(tmp_path / "apt")
+            archives = debian._download(tmp_path / "apt", ("libproxychains4",))
         debian._run("dpkg-deb", "--extract", next(path for path in archives if "proxychains" in path.name), tmp_path)
         draft = library.with_suffix(f".{os.getpid()}")
         shutil.copy(next(tmp_path.glob("usr/lib/*/libproxychains.so.4")), draft).rename(library)
