@@ -85,9 +85,8 @@ def main(config: Path, trace: Path, statuses: Path | None, bursts: float, plant:
         attempts = [Attempt(index[r[0]], r[1], float(r[2]), float(r[3]), r[4]) for r in list(csv.reader(file))[1:]]
     attempts = [a._replace(end=a.start + 1, outcome="done") if a.job in broken else a for a in attempts]
     quick = len({a.job for a in attempts if a.job in failing and a.end - a.start < QUICK_S})
-    print(
-        f"{len(jobs)} jobs, {found:.1%} with a status; {len(failing) / len(jobs):.1%} fail, {quick / len(jobs):.1%} at once"
-    )
+    print(f"{len(jobs)} jobs, {found:.1%} with a status; ", end="")
+    print(f"{len(failing) / len(jobs):.1%} fail, {quick / len(jobs):.1%} at once")
     shapes = {key: design.shape for key, design in setup.designs.items()}
     for symptom in (None, *get_args(Symptom)) if plant else (None,):
         screening = Screening(
@@ -95,7 +94,8 @@ def main(config: Path, trace: Path, statuses: Path | None, bursts: float, plant:
         )
         seen = screening.run(drones, attempts)
         if symptom is None:
-            print(f"all healthy: of {seen.drones} drones, {seen.braked} braked and {seen.flagged} were flagged")
+            print(f"all healthy: of {seen.drones} drones, {seen.braked} braked, ", end="")
+            print(f"{seen.suspected} were suspected and {seen.flagged} were flagged")
         else:
             harmful = [each for each in seen.plants if each.harmed]
             caught = [each for each in harmful if each.found_at is not None]

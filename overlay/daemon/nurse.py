@@ -26,6 +26,8 @@ REMEMBERED_S = 3600
 MOST_DOUBTED = 50
 # As in drones/brake.sh: a job that ends on one of these was removed or evicted.
 SENT_SIGNALS = (None, 3, 9, 15)
+# These refuse a drone that excludes their only node. At others it would wait for ever.
+REFUSING = ("slurm", "slurm-rest", "pyslurm")
 
 
 class _Seen:
@@ -48,6 +50,7 @@ class Nurse:
         self._runs: list[JobRun] = []
         self._closed: list[tuple[Drone, str]] = []
         self._out: set[str] = set()
+        self._refusing: set[str] = set()  # sites
         self.braked: tuple[str, ...] = ()  # the drones that are to keep their brakes on
 
     def ended(self, runs: Sequence[JobRun]) -> None:
@@ -62,7 +65,8 @@ class Nurse:
         return sorted(n.node for n in self._fleet.notes.sick_nodes.values() if n.site == site and now < n.until)
 
     def avoided_at(self, site: str) -> list[str]:
-        return sorted({*self.sick_at(site), *_names(self._verdicts.avoided, site)})
+        alone = self._verdicts.alone if site in self._refusing else frozenset()
+        return sorted({*self.sick_at(site), *_names(self._verdicts.avoided | alone, site)})
 
     def doubted_at(self, site: str) -> list[str]:
         return _names(self._verdicts.doubted, site)[:MOST_DOUBTED]
@@ -78,6 +82,7 @@ class Nurse:
     async def _make_round(self, setup: Setup, view: PoolView) -> None:
         notes, now = self._fleet.notes, time.time()
         runs, closed, self._runs, self._closed = self._runs, self._closed, [], []
+        self._refusing = {name for name, site in setup.config.sites.items() if site.backend in REFUSING}
         if not setup.config.sick_nodes.enabled:
             notes.sick_nodes, self._detector, self._verdicts, self._seen = {}, Detector(), Verdicts(), {}
             self._lasting = set()

@@ -38,6 +38,7 @@ class Plant(Struct):
 class Screened(Struct):
     drones: int = 0
     braked: int = 0  # healthy drones whose brake came on
+    suspected: int = 0  # healthy drones that were told to keep it on
     flagged: int = 0  # healthy drones on nodes that were found sick. A verdict on an empty node counts as one
     wronged: list[SickNode] = field(default_factory=list)
     plants: list[Plant] = field(default_factory=list)
@@ -104,6 +105,7 @@ class _Drone(Struct, eq=False):
     brake: Brake
     owners: set[str] = field(default_factory=set)
     drained: bool = False
+    suspected: bool = False
     taken: int = 0  # cores, by the jobs that a black hole has got in this cycle
 
 
@@ -165,8 +167,8 @@ class Screening:
                 self._found.wronged.append(node)
         self._plants = {site: plant for site, plant in self._plants.items() if now - plant.since < SICK_FOR_S}
         for drone in live:
-            drone.brake.tick(now, held=drone.node in self._verdicts.braked)
-            drone.taken = 0
+            drone.brake.tick(now, held=(held := drone.node in self._verdicts.braked))
+            drone.taken, drone.suspected = 0, drone.suspected or held
 
     def _plant_on(self, node: str, symptom: Symptom | None = None) -> Plant | None:
         plant = self._plants.get(evidence.site_of(node))
@@ -193,6 +195,7 @@ class Screening:
     def _leave(self, drone: _Drone, died: bool, now: float) -> None:
         del self._live[drone.record.site][drone.record.drone]
         self._found.braked += drone.brake.came_on and not self._symptom
+        self._found.suspected += drone.suspected and not self._symptom
         self._detector.note_drone(_life(drone, now, "died" if died else "left"))
 
     def _start(self, recorded: Attempt, now: float) -> None:
@@ -225,9 +228,9 @@ class Screening:
             return fits and not drone.drained and drone.brake.admits(job.owner)
 
         live = self._live[site := recorded.split(".")[1]]
-        if self._symptom == "eats jobs" and (plant := self._plants.get(site)):
-            if hole := next((drone for drone in live.values() if drone.node == plant.node and takes(drone)), None):
-                return hole
+        plant = self._plants.get(site) if self._symptom == "eats jobs" else None
+        if plant and (hole := next((each for each in live.values() if each.node == plant.node and takes(each)), None)):
+            return hole
         if (own := live.get(recorded)) and takes(own):
             return own
         others = [*filter(takes, live.values())] or [d for its in self._live.values() for d in its.values() if takes(d)]

@@ -22,7 +22,7 @@ def test_a_site_whose_drones_die_young_is_paused_says_why_and_is_probed_again(ov
     assert "the licence server is down" in overlay.command("explain", overlay.slurm_jobs()[0])
     overlay.kill()
     overlay.start()
-    assert "2 failures" in warnings(overlay)
+    assert "set-up line 1" in warnings(overlay)
     mended.touch()
     overlay.wait_for_starts(12)
     assert warnings(overlay) == ""

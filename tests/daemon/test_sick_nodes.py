@@ -55,21 +55,20 @@ def test_one_users_broken_jobs_condemn_no_node_and_all_work_gets_done(overlay):
 
 
 def test_a_node_that_kills_its_drones_is_found(overlay):
-    on_two_nodes(overlay, "exit 1\n", cores=1, exclusive=False)
+    on_two_nodes(overlay, "exit 1\n", cores=1)
     overlay.site["limits"] = {"drones": 1}
-    overlay.submit_gated("+MaxRuntime = 1800", count=12)
+    overlay.submit_gated("+MaxRuntime = 1800", count=2)
     overlay.start()
+    # Slurm prefers node1, so only by excluding it does a drone get to show that the shape is sound.
+    wait_for(overlay.starts, "a job to start on node2", 400)
+    overlay.site["limits"] = {"drones": 2}
+    overlay.save()
+    overlay.reload()
 
     def found():
+        for drone in waiting_without_node1(overlay):  # it was launched before its peer had outlived the dead
+            overlay.lab.run("scancel", f"--name={drone}")
         return "node hpc/node1 kills drones" in overlay.log
 
-    # Slurm prefers node1. After two deaths it is avoided, until a drone has lasted on node2.
-    for limit in range(1, 12):
-        wait_for(lambda limit=limit: found() or len(overlay.starts()) >= limit, "a verdict or another job", 300)
-        if found():
-            break
-        overlay.site["limits"] = {"drones": limit + 1}
-        overlay.save()
-        overlay.reload()
-    assert found()
+    wait_for(found, "the verdict", 400)
     assert set(overlay.lab.run("condor_status", "-af", "OverlayHost").split()) == {"node2"}

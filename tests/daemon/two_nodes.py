@@ -3,11 +3,11 @@
 BLACK_HOLE = "export _CONDOR_USER_JOB_WRAPPER=/bin/false\n"
 
 
-def on_two_nodes(overlay, sickness="", *, cores=2, exclusive=True):
+def on_two_nodes(overlay, sickness="", *, cores=2):
     """Returns the file."""
     overlay.lab.add_node()
     (sick := overlay.lab.work_dir / "sick").write_text(sickness)
-    overlay.shape |= {"cores": cores, "options": {"partition": "pair", "exclusive": exclusive}}
+    overlay.shape |= {"cores": cores, "options": {"partition": "pair", "exclusive": True}}
     overlay.site["limits"] = {"drones": 2}
     del overlay.site["budget"]
     overlay.config["drone"]["setup"] = [f'[ "$SLURMD_NODENAME" != node1 ] || . {sick}']

@@ -48,7 +48,7 @@ class Site:
                 self.fail(node, count=count)
 
 
-def test_one_burst_of_failures_holds_the_brake_and_a_second_after_peers_did_well_condemns():
+def test_one_burst_of_failures_holds_the_brake_and_a_third_after_peers_did_well_condemns():
     site = Site()
     site.elsewhere()
     site.fail("hpc/n0", count=30)
@@ -56,6 +56,9 @@ def test_one_burst_of_failures_holds_the_brake_and_a_second_after_peers_did_well
     assert site.verdicts.braked == site.verdicts.avoided == site.verdicts.doubted == {"hpc/n0"}
     site.elsewhere()
     assert (site.judge(), site.verdicts.braked) == ([], set())
+    site.fail("hpc/n0")
+    assert site.judge() == []
+    site.elsewhere()
     site.fail("hpc/n0")
     assert site.judge() == [("hpc/n0", "eats jobs")]
     assert "ann" not in str(site.record["hpc/n0"])
@@ -107,6 +110,13 @@ def test_at_most_half_of_a_site_is_out_and_one_sick_node_does_not_cover_for_anot
     assert site.judge() == []
     assert site.verdicts.spared == site.verdicts.braked == {"hpc/n1"}
     assert not site.verdicts.avoided
+
+
+def test_a_sites_only_known_node_is_never_condemned_for_deaths():
+    site = Site(1)
+    for _ in range(5):
+        site.drone("hpc/n0", "died")
+    assert (site.judge(), site.verdicts.avoided, site.verdicts.alone) == ([], set(), {"hpc/n0"})
 
 
 def test_a_node_comes_back_on_trial_and_each_relapse_doubles_its_pause():

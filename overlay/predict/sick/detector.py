@@ -26,6 +26,7 @@ class Verdicts(NamedTuple):
     avoided: frozenset[str] = frozenset()  # suspects, of which new drones are to keep clear
     spared: frozenset[str] = frozenset()  # sick, but half of their site is out already
     doubted: frozenset[str] = frozenset()  # a new drone there starts one job at a time, until one does well
+    alone: frozenset[str] = frozenset()  # suspected of killing drones, and the only node that its site has shown
 
 
 class Detector:
@@ -87,8 +88,9 @@ class Detector:
         doubted = frozenset(self._doubted(record, now)) - out
         if not (findings := [found for found in self._findings(now) if found[0] not in out]):
             return Verdicts(doubted=doubted)
-        room = Counter(map(site_of, self._seen_at.keys() | out))
-        room = Counter({site: known // 2 for site, known in room.items()}) - Counter(map(site_of, out))
+        known = Counter(map(site_of, self._seen_at.keys() | out))
+        alone = frozenset(node for node, what, _ in findings if what == "kills drones" and known[site_of(node)] == 1)
+        room = Counter({site: count // 2 for site, count in known.items()}) - Counter(map(site_of, out))
         sick, braked, avoided, spared = dict[str, SickNode](), set[str](), set[str](), set[str]()
         for node, symptom, finding in sorted(findings, key=lambda found: not found[2].sure):
             if node in sick:
@@ -113,7 +115,7 @@ class Detector:
             braked |= {node} if symptom == "eats jobs" else set()
             avoided |= {node} if has_room else set()
             spared |= {node} if finding.sure else set()
-        return Verdicts(tuple(sick.values()), frozenset(braked), frozenset(avoided), frozenset(spared), doubted)
+        return Verdicts(tuple(sick.values()), frozenset(braked), frozenset(avoided), frozenset(spared), doubted, alone)
 
     def _doubted(self, record: Mapping[str, SickNode], now: float) -> Iterator[str]:
         for node, failures in self._failures.items():

@@ -12,6 +12,8 @@ from overlay.model.wording import counted
 from overlay.predict.sick.evidence import Attempt, Attempts, Finding, site_of
 
 LEAST_FAILURES = 3
+# Two users' bursts, or two of one user's, meet on a healthy node too often. A drone's brake allows no more than three.
+LEAST_TURNS = 3
 # A healthy node would show such failures less often than this.
 CHANCE = 1e-4
 DOUBT = 1e-2
@@ -58,11 +60,10 @@ def judge(node: str, failures: Collection[Attempt], attempts: Attempts, now: flo
         f"{len(failures)} jobs of {counted(len(by_owner), 'user')} failed at once and in a row, while {len(well)} of"
         f" {len(alike)} like them did well on {counted(len({peer.node for peer in alike}), 'other node')}"
     )
-    convincing = turns >= 2 and chance <= CHANCE
-    if convincing and well_here:
+    if turns >= LEAST_TURNS and chance <= CHANCE and well_here:
         return Finding(cause, sure=True)
     # After its third turn the drone would excuse the owner.
-    awaited = convincing or (turns >= 3 and chance <= DOUBT) or not any(peer.started_at > last_at for peer in well)
+    awaited = (turns >= LEAST_TURNS and chance <= DOUBT) or not any(peer.started_at > last_at for peer in well)
     if well and awaited and now - last_at < SUSPECT_FOR_S and not _fails_elsewhere(_since(first_at - LATELY_S, alike)):
         return Finding(cause, sure=False)
     return None
