@@ -66,6 +66,8 @@ def run_daemon(config: Path, beats: Path) -> None:
             live.on_cycle.append(note)
             await loop.serve(live, None)
 
+    # Like a service. Linux shares the processors out by session, and the clients must not use up the daemon's share.
+    os.setsid()
     asyncio.run(serve())
 
 
@@ -132,7 +134,7 @@ def report(beats: Sequence[Beat], spells: Sequence[tuple[str, float, float]]) ->
 @click.option("--jobs", default=10_000, show_default=True)
 @click.option("--classes", default=200, show_default=True)
 @click.option("--drones", default=5000, show_default=True, help="That have ended, in the state.")
-@click.option("--rounds", default=6, show_default=True)
+@click.option("--rounds", default=5, show_default=True)
 def main(jobs: int, classes: int, drones: int, rounds: int) -> None:
     with Lab() as lab:
         with socket.create_server(("127.0.0.1", 0)) as free:
