@@ -13,6 +13,8 @@ from overlay.web.tokens import Tokens
 from tests.web.browser import act, opened, shows, visit
 from tests.web.stage import KINDS, PLAIN, Stage, many_sites
 
+pytestmark = pytest.mark.timeout(900)  # the first test on a machine fetches its programs
+
 MARKUP = """<img src=x onerror="document.title='run'"><b>&amp;</b></svg><script>alert(1)</script>"""
 LONG = "x" * 300
 
@@ -87,7 +89,8 @@ async def test_a_busy_federation_for_an_admin_and_a_user(tmp_path):
         await page.goto(await stage.link())
 
         await shows(page, "2 problems need attention", MARKUP, "n7 eats jobs", "Unreachable", "30 jobs of boris")
-        await shows(page, "Fits no shape", "a drone is on its way at", "of 60,000 core-hours", "Naive guess")
+        await shows(page, (await stage.ask("GET", "jobs", others))["reason"])
+        await shows(page, "Fits no shape", "of 60,000 core-hours", "Naive guess")
         await expect(page).to_have_title("(2) Overview · physics · Overlay")
         await page.get_by_role("group", name="Queue and supply").press("End")
         await expect(page.locator(".tip").first).to_contain_text("Wanted by waiting jobs60")

@@ -17,6 +17,8 @@ from tests.config.files import ROOT
 from tests.web.programs import promtool, samples_in
 from tests.web.stage import KINDS, PLAIN, Stage
 
+pytestmark = pytest.mark.timeout(900)  # the first test on a machine fetches its programs
+
 RULES = ROOT / "monitoring/alerts.yml"
 ALERTS = {rule["alert"]: rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]}
 PANELS = json.loads((ROOT / "monitoring/grafana.json").read_text())
