@@ -18,7 +18,7 @@ def test_a_site_whose_drones_die_young_is_paused_says_why_and_is_probed_again(ov
     overlay.submit_gated(count=12)
     overlay.start()
     wait_for(lambda: "2 failures" in (said := warnings(overlay)) and "set-up line 1" in said, "a second pause", 120)
-    assert len(overlay.slurm_jobs()) == 3 + 1
+    assert len(set(overlay.slurm_jobs())) == 3 + 1  # Slurm also lists a request that it refused
     assert "the licence server is down" in overlay.command("explain", overlay.slurm_jobs()[0])
     overlay.kill()
     overlay.start()

@@ -14,7 +14,7 @@ def judge(deaths: Sequence[Life], lives: Iterable[Life], now: float) -> Finding 
     """`deaths` are those since a drone last left it in good order. Drones that ran together die as one."""
     apart: list[Life] = []
     for death in sorted(deaths, key=lambda death: death.until):
-        if not apart or death.started_at >= apart[-1].until - 1:
+        if not apart or (death.started_at >= apart[-1].until - 1 and death.until > apart[-1].until + 1):
             apart.append(death)
     if len(apart) < SUSPECT_AT:
         return None

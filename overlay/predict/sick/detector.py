@@ -152,5 +152,5 @@ class Detector:
         self._deaths = {node: dead for node, dead in self._deaths.items() if dead[-1].until > old}
 
 
-def _is_recent(failures: Mapping[str, Attempt], now: float) -> bool:
+def _is_recent(failures: dict[str, Attempt], now: float) -> bool:
     return now - next(reversed(failures.values())).started_at < eating.SUSPECT_FOR_S

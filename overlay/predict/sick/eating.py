@@ -6,6 +6,7 @@ What counts is each time that jobs fail on the node again after their like have 
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from statistics import fmean
 
 from overlay.model.wording import counted
@@ -76,7 +77,7 @@ def _since(at: float, attempts: Sequence[Attempt]) -> list[Attempt]:
 def _turns(failures: Sequence[Attempt], well_at: Sequence[float]) -> int:
     """The first failure, and each before which a peer has done well again."""
     times = [failure.started_at for failure in failures]
-    apart = [(last, then) for last, then in zip(times, times[1:], strict=False) if then - last >= APART_S]
+    apart = [(last, then) for last, then in pairwise(times) if then - last >= APART_S]
     return 1 + sum(any(last < at <= then for at in well_at) for last, then in apart)
 
 
