@@ -13,8 +13,8 @@ from overlay.cli.tables import print_json, print_table
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.queries import JobExplanation, SiteStatus, Status
 from overlay.daemon.rehearsal import signal_remarks, tokenless_shapes
-from overlay.model.drone import Drone
 from overlay.model.data import Inputs
+from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.plan import Plan, Route
 from overlay.model.snapshot import Snapshot

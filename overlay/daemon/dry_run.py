@@ -1,4 +1,4 @@
-"""`run --dry-run`: a plan in every cycle, of which nothing is carried out or kept. It only reads the pool and the state."""
+"""`run --dry-run`: a plan in every cycle, of which nothing is carried out or kept. It only reads."""
 
 import asyncio
 import logging
@@ -135,7 +135,8 @@ class _DryRun:
         if (now := steps(plan, snapshot)).keys() == self._steps:
             return
         self._steps = set(now)
-        seen = f"{counted(sum(job.count for job in snapshot.jobs), 'waiting job')}, {counted(len(snapshot.drones), 'drone')}"
+        waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
+        seen = f"{waiting}, {counted(len(snapshot.drones), 'drone')}"
         log.info("with %s, %s", seen, "it would:" if now else "it would do nothing")
         for step, reason in list(now.items())[:MOST_STEPS]:
             log.info("would %s: %s", step, one_line(reason))

@@ -84,7 +84,8 @@ def test_bad_input_ends_it_at_once(config, words):
 
 def test_bash_completes_commands_and_names(config):
     script = """eval "$(overlay completion bash)"
-        try() { COMP_WORDS=(overlay "$@") COMP_CWORD=$# COMPREPLY=(); _overlay_completion overlay; echo "${COMPREPLY[*]}"; }
+        try() { COMP_WORDS=(overlay "$@") COMP_CWORD=$# COMPREPLY=()
+            _overlay_completion overlay; echo "${COMPREPLY[*]}"; }
         try sta; try drain -c "$1" ''; try clear -c /nowhere ''"""
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script, "-", config], env=env, capture_output=True, text=True)
