@@ -66,8 +66,9 @@ def measure(name: str, taken: list[Snapshot], *, last_jobs: bool) -> list[float]
             unsolved += 1
     usual_costs, best_costs = np.array(costs).T
     gaps = 100 * (usual_costs / best_costs - 1)
+    summed = usual_costs.sum() / best_costs.sum() - 1
     click.echo(
-        f"| {name} | {len(gaps)} | {unsolved} | {gaps.mean():.1f}% | {100 * (usual_costs.sum() / best_costs.sum() - 1):.1f}%"
+        f"| {name} | {len(gaps)} | {unsolved} | {gaps.mean():.1f}% | {summed:.1%}"
         f" | {np.percentile(gaps, 95):.0f}% | {(gaps < 0.1).mean():.0%} |"
     )
     return list(gaps)

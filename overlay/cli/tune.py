@@ -65,10 +65,8 @@ def _print_advice(advice: "Advice") -> None:
         click.echo(yaml.safe_dump(advice.change, sort_keys=False), nl=False)
     else:
         click.echo("\nThe best options for the earlier jobs save nothing on the later ones. Keep yours.")
-    if advice.better:
-        click.echo(
-            f"\n{advice.better.name} would suit this history better, and save {_gain(advice.better)}.{_doubt(advice.better)}\n"
-        )
+    if other := advice.better:
+        click.echo(f"\n{other.name} would suit this history better, and save {_gain(other)}.{_doubt(other)}\n")
         click.echo(yaml.safe_dump(advice.better_change, sort_keys=False), nl=False)
     else:
         click.echo("\nNo other policy would suit this history better.")

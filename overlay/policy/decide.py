@@ -52,7 +52,7 @@ def decide(snapshot: Snapshot) -> Plan:
         plan = decide(replace(snapshot, jobs=tuple(job for job in snapshot.jobs if job.id not in awaited)))
         return replace(plan, waits=plan.waits | awaited)
     policy = _with_modes if any(job.reducible for job in snapshot.jobs) else _plan
-    if snapshot.gangs or snapshot.stale or any([drone.job_class.startswith(PREFIX) for drone in snapshot.drones]):
+    if snapshot.gangs or snapshot.stale or any(drone.job_class.startswith(PREFIX) for drone in snapshot.drones):
         from overlay.policy.gangs.around import with_gangs
 
         return enforce(snapshot, with_gangs(snapshot, policy))

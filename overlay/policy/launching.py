@@ -54,7 +54,7 @@ class _Launcher:
             self._open, self._lowest = now_open, {}
         quotes = placement.new_drones(lead)
         lowest = self._lowest[lead.id] = min([quote.new for quote in quotes], default=math.inf)
-        going_rate = min([quote.tariff.rate for quote in quotes], default=0)
+        going_rate = min([quote.rate for quote in quotes], default=0)
         offers = []
         for quote in sorted((quote for quote in quotes if not quote.full), key=lambda quote: quote.new):
             offers.append((*self._offer(turn, quote, going_rate), quote))
@@ -93,10 +93,13 @@ class _Launcher:
                 continue
             cores = job.need.cores * room.take(job, math.ceil(placement.waiting[job.id] / placement.turns(job, theirs)))
             if cores:
-                regret, work_s = regret + dearer * cores, work_s + theirs.mean_s * cores
+                regret, work_s = regret + dearer * cores, work_s + theirs.mean_s * cores * theirs.charged
                 longest_s = max(longest_s, theirs.mean_s)
-        size, unused_price = shape.held_cores, idle_price(quote.tariff, placement.busy_cores, going_rate)
-        waste = (size * longest_s - work_s) * unused_price + launch_price(quote.tariff)
+        size, unused_price = (
+            shape.held_cores,
+            idle_price(quote.tariff, placement.busy_cores, going_rate / quote.charged),
+        )
+        waste = max(0.0, size * longest_s - work_s) * unused_price + launch_price(quote.tariff)
         extra = float(f"{(regret + waste) / (cores_of(room.laid) or 1):.6g}")
         # Between equals a small drone wins, since one straggler holds less of it, unless drones are what is limited.
         return extra, size if quote.tariff.site.limits.drones is None else -size, shape.walltime_s, key, room.laid

@@ -38,6 +38,7 @@ class Plant(Struct):
 class Screened(Struct):
     drones: int = 0
     braked: int = 0  # healthy drones whose brake came on
+    suspected: int = 0  # healthy drones that were told to keep it on
     flagged: int = 0  # healthy drones on nodes that were found sick. A verdict on an empty node counts as one
     wronged: list[SickNode] = field(default_factory=list)
     plants: list[Plant] = field(default_factory=list)
@@ -49,11 +50,12 @@ class Brake:
     def __init__(self, pause_s: float, *, on_trial: bool) -> None:
         self._pause_s = pause_s
         self._streak = [""] * 3 * on_trial
-        self._since = self._until = 0.0
+        self._since = self._last = self._until = self._excused_until = 0.0
+        self._proof_s = 20.0
         self._pauses = -on_trial
         self._trial_at: float | None = None
         self._tried, self._excused, self.barred = set[str](), set[str](), set[str]()
-        self.came_on = False
+        self.came_on = self._to_ask = False
 
     def admits(self, owner: str) -> bool:
         return owner not in self.barred and len(self.barred) < 3 and self._trial_at is None
@@ -63,25 +65,36 @@ class Brake:
             self._trial_at = now
 
     def ended(self, attempt: evidence.Attempt, now: float) -> None:
-        owner = attempt.owner
-        if attempt.did_well and attempt.started_at >= self._since:
-            self._streak, self._trial_at = [], None
-            self.barred, self._excused = self.barred - {owner}, self._excused - {owner}
-            self._pauses *= owner not in self._tried
-        elif not attempt.did_well and attempt.result == "failed" and owner not in self._excused:
-            self._since = self._since if self._streak else attempt.started_at
+        owner, start = attempt.owner, attempt.started_at
+        if attempt.did_well:
+            if start >= self._since:
+                self._release(now, excuse=start > self._last)
+        elif attempt.result == "failed" and owner in self._excused:
+            self._to_ask = True
+        elif attempt.result == "failed":
+            self._since, self._last = self._since if self._streak else start, max(self._last, start)
             self._streak.append(owner)
             if len(self._streak) >= 3:
                 self.barred |= set(self._streak) if len(self._streak) == 3 else {owner}
+                self._tried, self._proof_s = self._tried | self.barred, 20 + now - start
                 self._until, self._trial_at, self.came_on = now + self._pause_s, None, True
 
     def tick(self, now: float, *, held: bool) -> None:
-        if self._trial_at is not None and now - self._trial_at >= 20:
+        if self._trial_at is not None and now - self._trial_at >= self._proof_s:
             self._streak, self._trial_at = [], None
         if self.barred and now >= self._until and not held:
-            self._pauses, self._tried, self.barred = self._pauses + 1, self.barred, set()
+            self._pauses, self.barred = self._pauses + 1, set()
             if self._pauses >= 3:
-                self._excused, self._pauses, self._streak = self._excused | self._tried, 0, []
+                self._release(now, excuse=True)
+        if self._excused and (now >= self._excused_until or (held and self._to_ask)):
+            self._excused = set()
+        self._to_ask = False
+
+    def _release(self, now: float, *, excuse: bool) -> None:
+        self._streak, self._trial_at, self.barred = [], None, set()
+        if excuse and self._tried:
+            self._excused, self._excused_until = self._excused | self._tried, now + 3600
+            self._tried, self._pauses = set(), 0
 
 
 class _Drone(Struct, eq=False):
@@ -92,6 +105,7 @@ class _Drone(Struct, eq=False):
     brake: Brake
     owners: set[str] = field(default_factory=set)
     drained: bool = False
+    suspected: bool = False
     taken: int = 0  # cores, by the jobs that a black hole has got in this cycle
 
 
@@ -153,8 +167,8 @@ class Screening:
                 self._found.wronged.append(node)
         self._plants = {site: plant for site, plant in self._plants.items() if now - plant.since < SICK_FOR_S}
         for drone in live:
-            drone.brake.tick(now, held=drone.node in self._verdicts.braked)
-            drone.taken = 0
+            drone.brake.tick(now, held=(held := drone.node in self._verdicts.braked))
+            drone.taken, drone.suspected = 0, drone.suspected or held
 
     def _plant_on(self, node: str, symptom: Symptom | None = None) -> Plant | None:
         plant = self._plants.get(evidence.site_of(node))
@@ -181,6 +195,7 @@ class Screening:
     def _leave(self, drone: _Drone, died: bool, now: float) -> None:
         del self._live[drone.record.site][drone.record.drone]
         self._found.braked += drone.brake.came_on and not self._symptom
+        self._found.suspected += drone.suspected and not self._symptom
         self._detector.note_drone(_life(drone, now, "died" if died else "left"))
 
     def _start(self, recorded: Attempt, now: float) -> None:
@@ -213,9 +228,9 @@ class Screening:
             return fits and not drone.drained and drone.brake.admits(job.owner)
 
         live = self._live[site := recorded.split(".")[1]]
-        if self._symptom == "eats jobs" and (plant := self._plants.get(site)):
-            if hole := next((drone for drone in live.values() if drone.node == plant.node and takes(drone)), None):
-                return hole
+        plant = self._plants.get(site) if self._symptom == "eats jobs" else None
+        if plant and (hole := next((each for each in live.values() if each.node == plant.node and takes(each)), None)):
+            return hole
         if (own := live.get(recorded)) and takes(own):
             return own
         others = [*filter(takes, live.values())] or [d for its in self._live.values() for d in its.values() if takes(d)]

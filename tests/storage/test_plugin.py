@@ -8,7 +8,7 @@ from classad2 import ClassAd, ParserType, parseAds
 
 from overlay.config.data import Mover
 from overlay.sites.mover import plugin_settings
-from overlay.sites.script import _shipped
+from overlay.sites.script import shipped
 from tests.storage.issuer import Issuer
 from tests.storage.rig import PORTS, isolated
 
@@ -21,7 +21,7 @@ class Plugin:
         spy.chmod(0o755)
         mover = Mover(xrdcp="", redirectors=(federation.server(),), nearby=tuple(map(federation.server, nearby)))
         self.script = folder / "plugin"
-        self.script.write_text(f"xrdcp={spy} chirp=true\n{plugin_settings(mover)}{_shipped('xrootd_plugin.sh')}")
+        self.script.write_text(f"xrdcp={spy} chirp=true\n{plugin_settings(mover)}{shipped('xrootd_plugin.sh')}")
 
     def move(self, files, *flags):
         """`files` is by URL."""
@@ -70,6 +70,8 @@ def it_moves_any_name_and_says_what_went_wrong(federation, plugin):
     assert lost.startswith(f"cannot read {federation.url('lost', 'a')}: ") and lost.endswith("Check the path")
     assert "secret" not in plugin.said and not (plugin.job / "file").exists()
     assert "Write it like root://host//folder/file" in plugin.refusal("root://-x")
+    for folder, name in ("new/", ""), ("new", "new"):
+        assert "Name each of its files" in plugin.refusal(federation.url(folder), name)
     assert "control character" in plugin.refusal(federation.url("two\nlines"))
     assert "has made no file" in plugin.refusal(federation.url("never"), "never", "-upload")
     (plugin.job / "link").symlink_to(plugin.script)
@@ -77,7 +79,7 @@ def it_moves_any_name_and_says_what_went_wrong(federation, plugin):
 
 
 def it_tries_what_is_near_first(federation, plugin):
-    both = [federation.put(server, "both", b"twice") for server in "ab"][0]
+    both, _ = (federation.put(server, "both", b"twice") for server in "ab")
     far = federation.put("b", "far", b"far")
     assert served_by(plugin.move({both: "both", far: "far"})) == ["a", "b"]
     assert plugin.calls.read_text().count(federation.server("cache")) == 1

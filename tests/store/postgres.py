@@ -8,11 +8,14 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psycopg
+import sqlalchemy as sa
 
 from overlay.config.state import Postgres
 from overlay.lab import debian
 from overlay.lab.host import Daemon, Host
 from overlay.lab.programs import find_programs
+from overlay.store import tables
+from overlay.store.store import Store
 
 PASSWORD = "c0rrect h'orse/@battery"
 
@@ -20,14 +23,15 @@ PASSWORD = "c0rrect h'orse/@battery"
 def programs():
     """The folder of the machine's own, or else of conda-forge's, in the lab's cache."""
     for initdb in Path("/usr/lib/postgresql").glob("*/bin/initdb"):
-        return initdb.parent
-    root = debian._cache() / "postgresql-15"
+        if float(initdb.parts[-3]) >= 15:
+            return initdb.parent
+    root = debian._cache() / "postgresql-17"
     with root.with_name("postgresql.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (root / "complete").exists():
             assert shutil.which("micromamba"), "Install micromamba, or Debian's postgresql"
             shutil.rmtree(root, ignore_errors=True)
-            command = ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "postgresql=15"]
+            command = ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "postgresql=17"]  # 15 lacks ICU
             subprocess.run(command, check=True, umask=0o022)
             (root / "complete").touch()
     return root / "bin"
@@ -58,16 +62,23 @@ class Server:
         self._host.start("postgres")
 
     def crash(self):
+        self._run("CHECKPOINT")  # or it would replay all earlier tests
         self._host.stop("postgres")
 
-    def database(self):
+    def database(self, kind="LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"):
         """A new one of an ordinary role's, which does not order text by its bytes, as most do not."""
         name = f"d{secrets.token_hex(6)}"
-        self._run(f"CREATE DATABASE {name} OWNER overlay TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+        self._run(f"CREATE DATABASE {name} OWNER overlay TEMPLATE template0 {kind}")
         return Postgres(f"postgresql://overlay@127.0.0.1:{self.port}/{name}", self.password_file)
 
-    def _run(self, statement):
-        url = f"postgresql://admin@127.0.0.1:{self.port}/postgres"
+    def empty(self, database):
+        """Much quicker than a new one."""
+        name = database.url.rpartition("/")[2]
+        self._run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+        self._run("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION overlay", name)
+
+    def _run(self, statement, database="postgres"):
+        url = f"postgresql://admin@127.0.0.1:{self.port}/{database}"
         with closing(psycopg.connect(url, password=PASSWORD, autocommit=True)) as connection:
             return connection.execute(statement)
 
@@ -75,6 +86,12 @@ class Server:
         with suppress(psycopg.OperationalError):
             return bool(self._run("SELECT 1"))
         return False
+
+
+def run_out(database):
+    """Ends the lease, by the database's clock alone."""
+    with Store(database, write=True) as store, store.transaction() as connection:
+        connection.execute(sa.update(tables.lease).values(expires_at=1))
 
 
 def settings(database, folder=".", **rest):

@@ -18,6 +18,7 @@ from multidict import CIMultiDict
 
 from overlay.config.reader import ConfigError
 from overlay.config.web import WebConfig
+from overlay.daemon.loop import Daemon
 from overlay.model.errors import Failure
 from overlay.web import connection, local, rates, server
 from overlay.web.peers import client_address
@@ -97,16 +98,55 @@ async def test_a_reload_changes_the_certificate_and_the_port_or_else_nothing(api
         api.url = f"https://127.0.0.1:{port}"
         await api.get("me", admin, ssl=renewed)
 
+        api.web["listen"] = f"127.0.0.2:{port}"
+        with socket.create_server(("127.0.0.2", port)), pytest.raises(ConfigError, match="cannot listen on"):
+            await api.reload()
+        await api.get("me", admin, ssl=ssl.create_default_context(cafile=api.folder / "host.pem"))
+
 
 async def test_a_port_that_is_taken_stops_the_start(unstarted_api):
     with socket.create_server(("127.0.0.1", unstarted_api.port)), pytest.raises(Failure, match="another daemon"):
         await unstarted_api.start()
 
 
+async def test_a_port_that_is_taken_does_not_stop_a_takeover(unstarted_api, lab):
+    api = unstarted_api
+    api.config |= lab.config(state=api.config["state"])
+    await api.start(active=False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        api.web["listen"] = f"127.0.0.1:{taken.getsockname()[1]}"
+        daemon = Daemon(api.load(), api.fleet)
+        daemon.live = api.live
+        leading = asyncio.create_task(daemon.run())
+        while not (api.live.cycle or leading.done()):
+            await asyncio.sleep(0.05)
+    try:
+        assert "cannot listen on" in api.live.active.warnings["reload"]
+        assert (await api.get("sites/hpc", await api.token()))["name"] == "hpc"
+    finally:
+        leading.cancel()
+        await asyncio.wait([leading])
+
+
+async def test_a_stop_just_after_an_admins_verb_is_not_lost(api, monkeypatch):
+    daemon = Daemon(api.live.setup, api.fleet)
+    monkeypatch.setattr(daemon, "_cycle", lambda: asyncio.sleep(0))
+    for steps in range(4):
+        turn = asyncio.create_task(daemon._turn())
+        for _ in range(5):
+            await asyncio.sleep(0)
+        daemon._wake.set()
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        was_running = turn.cancel()
+        await asyncio.wait([turn])
+        assert turn.cancelled() == was_running
+
+
 def test_only_a_declared_proxy_is_let_in_and_believed():
     def address(remote, *forwarded, **config):
         headers = CIMultiDict(("X-Forwarded-For", value) for value in forwarded)
-        return client_address(SimpleNamespace(remote=remote, headers=headers), WebConfig(**config))
+        return client_address(SimpleNamespace(remote=remote, headers=headers, secure=False), WebConfig(**config))
 
     proxy = {"proxy": ("192.0.2.0/24",)}
     assert address("192.0.2.1", "203.0.113.1", "203.0.113.2, 203.0.113.3", **proxy) == "203.0.113.3"
@@ -175,6 +215,25 @@ async def test_requests_wait_while_the_daemon_plans_but_the_socket_does_not(api,
     assert not held.done()
     api.live.at_ease.set()
     await held
+
+
+async def test_the_state_is_not_read_during_a_cycle_but_one_that_never_ends_shuts_nobody_out(api, monkeypatch):
+    admin, drone = await api.token(), api.add_drone(1)
+    await api.turn()
+    api.live.at_ease.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(rates, "LONGEST_HOLD_S", 1000)
+        held = asyncio.create_task(api.locally("GET", f"drones/{drone}"))
+        for _ in range(20):
+            await api.locally("GET", "me")
+        assert not held.done()
+        api.live.at_ease.set()
+        assert (await held)["drone"]["name"] == drone
+
+    monkeypatch.setattr(rates, "LONGEST_HOLD_S", 0.05)
+    api.live.at_ease.clear()
+    for path in ("sites", "snapshot", f"drones/{drone}", "/healthz"):
+        await api.get(path, admin)
 
 
 async def test_idle_connections_lock_nobody_out_and_garbage_stays_out_of_the_log(api, monkeypatch, caplog):

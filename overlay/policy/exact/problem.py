@@ -49,8 +49,8 @@ class Demand(Struct, frozen=True):
 
 
 class Problem:
-    """Jobs that are put off, cannot be routed, have inputs or are very short stay where the default policy has laid
-    them, and so does what is laid in a gap, on several nodes or on another's machine.
+    """Jobs that are put off, cannot be routed, have inputs, are very short or pay for more cores than they use stay
+    where the default policy has laid them, and so does what is laid in a gap, on several nodes or on another's machine.
     """
 
     def __init__(self, placement: Placement, *, last_jobs: bool = False) -> None:
@@ -90,7 +90,7 @@ class Problem:
         placement = self._placement
         if not placement.steers(job) or job.id in placement.bookings or job.inputs:
             return False
-        return all(placement.turns(job, quote) == 1 for quote in placement.quotes_for(job).values())
+        return all(placement.turns(job, quote) == quote.charged == 1 for quote in placement.quotes_for(job).values())
 
     def _fresh(self, job: JobClass) -> Iterator[Quote]:
         quotes = self._placement.quotes_for(job)

@@ -1,4 +1,4 @@
-"""The network scores each possible drone: whether to launch it, how long it may idle, and whether to keep it pending."""
+"""The network scores each possible drone: whether to launch it or keep it pending, and how long it may idle."""
 
 from collections.abc import Mapping
 from typing import ClassVar
