@@ -59,6 +59,10 @@ class Overlay:
     def log(self):
         return self.log_file.read_text() if self.log_file.exists() else ""
 
+    def stored_bytes(self):
+        """Of the state and the files beside it."""
+        return b"".join(path.read_bytes() for path in self.lab.dir.glob("state.db*") if path.is_file())
+
     def says(self, text, timeout_s=90):
         wait_for(lambda: text in self.log, f"the daemon to log {text!r}", timeout_s)
 

@@ -71,7 +71,7 @@ def test_each_run_is_stored_once_through_a_restart_and_rotations(overlay):
     assert (len(stored(overlay)), stored(overlay, local)) == (9, [])
     assert list((lab.dir / "condor/spool").glob("history.*"))
     assert "WARNING" not in overlay.log
-    assert not [file for file in lab.dir.glob("state.db*") if b"hunter2" in file.read_bytes()]
+    assert b"hunter2" not in overlay.stored_bytes()
     assert "modelled from watts" in overlay.command("model", "show")
 
 

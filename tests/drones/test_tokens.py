@@ -76,7 +76,7 @@ def test_a_drone_that_waits_too_long_for_its_token_is_replaced_by_one_that_runs_
     assert sorted(claims(token)["jti"] for token in tokens) == sorted(overlay.slurm_jobs())
     lifetimes = [claims(token)["exp"] - claims(token)["iat"] - 300 for token in tokens]
     assert (lifetimes[0], lifetimes[-1]) == (3605, 7200)
-    stored = b"".join(path.read_bytes() for path in (overlay.log_file, *lab.dir.glob("state.db*")))
+    stored = overlay.log_file.read_bytes() + overlay.stored_bytes()
     assert not any(token.rpartition(".")[2].encode() in stored for token in tokens)
 
 

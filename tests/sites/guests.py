@@ -110,7 +110,10 @@ class Pod(Guest):
                     (folder / key).chmod(secret["defaultMode"])
                     os.chown(folder / key, -1, spec["securityContext"]["fsGroup"] if user else -1)
         shell, script = container["command"]
-        env = {"PATH": "/usr/bin:/bin"} | {pair["name"]: self._inside(pair["value"]) for pair in container["env"]}
+        env, fields = {"PATH": "/usr/bin:/bin"}, {"spec.nodeName": spec.get("nodeName", "worker-1")}
+        for pair in container["env"]:
+            source = pair.get("valueFrom")
+            env[pair["name"]] = fields[source["fieldRef"]["fieldPath"]] if source else self._inside(pair["value"])
         self._run([shell, self._inside(script)], env=env, cwd="/", user=user, group=user, start_new_session=True)
 
     def _inside(self, path):
