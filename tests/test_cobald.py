@@ -37,7 +37,8 @@ def start(overlay, pool):
     # As in an installation without the extra `tardis`, one of whose plugins fails to load beside PyJWT 2.
     (shadow := overlay.lab.dir / "packages/cobald_tardis-0.dist-info").mkdir(parents=True, exist_ok=True)
     (shadow / "entry_points.txt").touch()
-    command = [Path(sys.executable).with_name("cobald"), file]
+    # A shell that starts the tests in the background has them ignore SIGINT, and COBalD would inherit that.
+    command = ["env", "--default-signal=INT", Path(sys.executable).with_name("cobald"), file]
     starts = overlay.log.count("is watching")
     with overlay.log_file.open("a") as log:
         overlay.process = subprocess.Popen(command, stderr=log, env=os.environ | {"PYTHONPATH": str(shadow.parent)})
