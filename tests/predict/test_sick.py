@@ -65,11 +65,14 @@ def test_one_burst_of_failures_holds_the_brake_and_a_third_after_peers_did_well_
     assert site.judge() == []
 
 
-def test_three_users_condemn_at_once_even_if_only_the_drone_tells():
+def test_one_failure_each_of_three_users_condemns_even_if_only_the_drone_tells():
     site = Site()
     for owner in "abc":
         site.fail("hpc/n0", owner, kind=None)
     assert site.judge() == []
+    for owner in "abc":
+        site.elsewhere(owner)
+    assert (site.judge(), site.verdicts.braked) == ([], {"hpc/n0"}), "20 good jobs each leave a chance of 1 in 74,000"
     for owner in "abc":
         site.elsewhere(owner)
     assert site.judge() == [("hpc/n0", "eats jobs")]

@@ -15,8 +15,8 @@ from overlay.predict.sick.evidence import Attempt, Attempts, Finding, site_of
 LEAST_FAILURES = 3
 # Two users' bursts, or two of one user's, meet on a healthy node too often. A drone's brake allows no more than three.
 LEAST_TURNS = 3
-# A healthy node would show such failures less often than this.
-CHANCE = 1e-4
+# A healthy node would show such failures less often than this. A busy one has hundreds of occasions a day.
+CHANCE = 1e-5
 DOUBT = 1e-2
 # Failures that start closer together are one burst.
 APART_S = 10
