@@ -45,11 +45,13 @@ class Apart:
         worker, self._worker = self._worker, None
         if self._ready:
             self._ready.cancel()
+            await asyncio.wait([self._ready])
         if worker:
             with suppress(ProcessLookupError):
                 os.killpg(worker.pid, signal.SIGKILL)
-            assert worker.stdin
-            worker.stdin.close()
+            with suppress(TimeoutError):  # a child that has left its group may hold the pipes
+                async with asyncio.timeout(2):
+                    await worker.communicate()
 
     async def _is_ready(self, name: str, patience_s: float) -> bool:
         if self._worker is None or self._ready is None:

@@ -17,7 +17,7 @@ def test_the_longest_way_goes_first_and_to_the_fastest_drone_whatever_it_costs()
 
 
 def test_the_twin_tells_it_each_nodes_standing_and_of_no_delay(tmp_path):
-    chain = [a_job(0, 600, 1, id=name, workflow="w", parents=parents) for name, parents in (("a", ()), ("b", ("a",)))]
+    chain = [a_job(0, 600, 1, id="a", workflow="w"), *[a_job(0, 600, 4, workflow="w", parents=("a",))] * 2]
     seen = []
     run(a_world(tmp_path, {"a": a_twin_site()}), chain, "heft", watch=lambda snapshot, *_: seen.extend(snapshot.jobs))
     assert {job.standing.stages for job in seen} == {1, 2}

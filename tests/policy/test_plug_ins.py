@@ -46,7 +46,7 @@ def test_the_default_plans_instead_of_one_that_fails(package, mood, cause):
 @pytest.mark.parametrize(
     ("mood", "cause", "limit_s"),
     [
-        ("re.match('(a+)+b', 'a' * 99)", "took more than its time limit of 2 s", 2),
+        ("re.match('(a+)+b', 'a' * 99)", "took more than its time limit of 2s", 2),
         ("os.abort()", "ended its process", 100),
     ],
 )
@@ -81,7 +81,7 @@ def test_the_daemon_runs_it_warns_while_it_fails_and_serves_jobs_all_the_same(pa
     set_mood(package, "__import__('time').sleep(999)")
     overlay.start()
     overlay.finished(overlay.submit())
-    overlay.says("policy moody took more than its time limit of 3 s, so the default policy planned instead")
+    overlay.says("policy moody took more than its time limit of 3s, so the default policy planned instead")
     assert any("policy moody" in warning for warning in overlay.json("status")["warnings"])
     set_mood(package, "Plan()")
     wait_for(lambda: "the trouble with the policy is over" in overlay.log, "the warning to end", 180)

@@ -44,7 +44,7 @@ def test_it_prints_a_change_that_saves_what_it_says(tune):
 
 
 def test_a_gain_that_the_later_jobs_do_not_bear_out_is_not_advised(tune):
-    found = json.loads(tune([3600] * 80 + [480] * 40, "--json", "--policy", "static", prices={"wait": 0.1}))
+    found = json.loads(tune([3600] * 80 + [1200] * 40, "--json", "--policy", "static", prices={"wait": 0.5}))
     assert min(found["trials"], key=lambda trial: trial["bill"])["options"]["idle_minutes"] == 1
     assert found["change"] is None
 
