@@ -60,6 +60,10 @@ class Rig:
 
     async def caught_up(self):
         await self.until(lambda _: self.record().history_until > time.time() - 600)
+        # A cycle does not wait long for a forecast, and the one that is being made may be from before the history.
+        for _ in range(2):
+            await self.cycle()
+            await self.signals._forecasting
         return await self.cycle()
 
 

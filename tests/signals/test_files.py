@@ -38,7 +38,13 @@ async def test_future_rows_keep_their_times_and_our_forecast_follows_but_not_for
 
 async def test_a_file_of_the_past_is_forecast_once_and_off_the_loop(rig, monkeypatch):
     threads, real = [], Forecaster.forecast
-    monkeypatch.setattr(Forecaster, "forecast", lambda *given: threads.append(threading.get_ident()) or real(*given))
+
+    def noting(forecaster, hourly, first_hour):
+        if first_hour * HOUR == hour - 20 * DAY:  # not one that an earlier test has left running
+            threads.append(threading.get_ident())
+        return real(forecaster, hourly, first_hour)
+
+    monkeypatch.setattr(Forecaster, "forecast", noting)
     hour = int(time.time()) // HOUR * HOUR
     write(rig, [(t, truth(t)) for t in range(hour - 20 * DAY, hour - 5 * HOUR, HOUR)])
     rig.configure(hpc={"carbon": FILE})
@@ -46,7 +52,7 @@ async def test_a_file_of_the_past_is_forecast_once_and_off_the_loop(rig, monkeyp
     assert curve.values[12:] == pytest.approx([truth(t) for t in curve.times[12:]], rel=0.25)
     for _ in range(5):
         await rig.cycle()
-    assert len(threads) <= 1 + (rig.now >= hour + HOUR) and threading.get_ident() not in threads
+    assert 1 <= len(threads) <= 1 + (rig.now >= hour + HOUR) and threading.get_ident() not in threads
 
 
 async def test_a_file_that_is_rewritten_in_every_cycle_keeps_our_forecast(rig, monkeypatch):
