@@ -47,6 +47,8 @@ from overlay.store.store import Store, StoreError
 
 log = logging.getLogger(__name__)
 
+FIRST_SURVEYS_S = 10
+
 
 async def serve(live: Live, record_to: Path | None) -> None:
     """Until SIGTERM or SIGINT. The drones run on."""
@@ -97,7 +99,7 @@ class Daemon:
         self._wake = asyncio.Event()
         self._reload_wanted = False
         self._warnings: dict[str, str] = {}
-        self._cycle_began_at = time.monotonic()
+        self._cycle_began_at = self._surveys_due_at = time.monotonic()
         self.live = Live(setup)  # `serve` gives it the one that the web reads
 
     def ask_to_reload(self) -> None:
@@ -149,6 +151,7 @@ class Daemon:
     async def _cycle(self) -> None:
         self.live.at_ease.clear()
         await self._observer.look(self._setup, self._pool)
+        await self._await_first_surveys()
         forecast = await self._learner.forecast(self._observer.view, self._observer.workflows.wanted)
         await self._nurse.make_round(self._setup, self._observer.view)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
@@ -188,6 +191,14 @@ class Daemon:
             self._warn("recording", await asyncio.to_thread(record, self._record_to, snapshot))
         waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
         systemd.notify(f"STATUS={waiting}, {counted(len(self._fleet.live()), 'drone')}")
+
+    async def _await_first_surveys(self) -> None:
+        """Else the site that answers first would get all the waiting jobs, however dear it is."""
+        sites = self._fleet.notes.sites
+        while self._observer.view.jobs and len(self._runners) > 1 and time.monotonic() < self._surveys_due_at:
+            if all(runner.reconciled or sites[name].error for name, (runner, _) in self._runners.items()):
+                return
+            await asyncio.sleep(0.05)
 
     def _apply(self, plan: Plan, now: float) -> None:
         self._fleet.notes.memory = plan.memory
@@ -272,6 +283,7 @@ class Daemon:
                 name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool, self._nurse
             )
             self._runners[name] = runner, self._tasks.create_task(runner.run())
+            self._surveys_due_at = time.monotonic() + FIRST_SURVEYS_S
 
     def _forget_drained_sites(self) -> None:
         """The note on a site stays: if the site returns, its paced budget must not start afresh."""

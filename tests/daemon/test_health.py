@@ -18,7 +18,8 @@ def test_a_site_whose_drones_die_young_is_paused_says_why_and_is_probed_again(ov
     overlay.submit_gated(count=12)
     overlay.start()
     wait_for(lambda: "2 failures" in (said := warnings(overlay)) and "set-up line 1" in said, "a second pause", 120)
-    assert len(set(overlay.slurm_jobs())) == 3 + 1  # Slurm also lists a request that it refused
+    # The first pause may come before all three are submitted. Slurm also lists a request that it refused.
+    assert 1 + 1 <= len(set(overlay.slurm_jobs())) <= 3 + 1
     assert "the licence server is down" in overlay.command("explain", overlay.slurm_jobs()[0])
     overlay.kill()
     overlay.start()
@@ -31,6 +32,12 @@ def test_a_site_whose_drones_die_young_is_paused_says_why_and_is_probed_again(ov
 def test_a_refusing_site_is_asked_once_and_passed_over(overlay):
     overlay.config["sites"]["other"] = overlay.site | {"shapes": {"node": overlay.shape | {"price": 1}}}
     overlay.shape["options"] = {"partition": "none"}
+    # The first survey of the cheap site is slow, and must be waited for all the same.
+    (slow := overlay.lab.work_dir / "slow").mkdir()
+    for program in ("sbatch", "scancel", "scontrol", "sinfo", "sacct", "squeue"):
+        (slow / program).write_text(f'#!/bin/sh\nsleep 1.5\nexec {overlay.lab.bin_dir}/{program} "$@"\n')
+        (slow / program).chmod(0o755)
+    overlay.site["command_dir"] = str(slow)
     cluster = overlay.submit(count=8)
     overlay.start()
     assert all(".other." in slot for slot in overlay.finished(cluster, 8))
