@@ -8,7 +8,7 @@ from overlay.cli.bench import processes_option, writing
 
 
 @click.command()
-@click.option("--generations", type=click.IntRange(1, 100_000), default=60, show_default=True, metavar="N")
+@click.option("--generations", type=click.IntRange(1, 100_000), default=50, show_default=True, metavar="N")
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True, metavar="N")
 @processes_option
 @click.option(

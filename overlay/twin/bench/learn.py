@@ -1,7 +1,7 @@
 """Training the policy `learned`, by evolution strategies on generated loads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from random import Random
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from overlay.twin.bench.matrix import LOADS
 from overlay.twin.engine import simulate
 from overlay.twin.figures import figures
 from overlay.twin.traces.trace import Trace
+from overlay.twin.world import World
 
 FIRST_SEED = 10_000  # `overlay bench` and `bench tune` stay below it
 HOURS = 6  # of an episode's submissions
@@ -25,7 +26,7 @@ EPISODES = 5  # for each: one on each federation
 NOISE, RATE = 0.15, 0.06
 CHAINED_SHARE = 0.3  # of the episodes, whose jobs are made into workflows
 
-Runner = Callable[[Sequence[Callable[[], list[float]]]], list[list[float]]]
+Runner = Callable[[Sequence[Callable[[], float]]], list[float]]
 
 
 class Generation(NamedTuple):
@@ -44,7 +45,8 @@ def train(generations: int, seed: int, run: Runner) -> Iterator[Generation]:
             tuple(row.round(4).tolist()) for row in (weights, *(weights + NOISE * noise), *(weights - NOISE * noise))
         ]
         first = FIRST_SEED + (seed * generations + step) * EPISODES
-        bills = np.log(run([partial(_bills, first + n, tried) for n in range(EPISODES)]))
+        runs = [partial(_bill, first + n, own) for n in range(EPISODES) for own in (None, *tried)]
+        bills = np.log(run(runs)).reshape(EPISODES, -1)
         relative = (bills[:, 1:] - bills[:, :1]).mean(axis=0)
         ranks = rankdata(relative[1:]) / (2 * PAIRS)
         slope = (ranks[:PAIRS] - ranks[PAIRS:]) @ noise / PAIRS
@@ -54,15 +56,20 @@ def train(generations: int, seed: int, run: Runner) -> Iterator[Generation]:
         yield Generation(tuple(weights.round(4).tolist()), float(np.exp(relative[0])))
 
 
-def _bills(episode: int, tried: Sequence[tuple[float, ...]]) -> list[float]:
-    """Of `threshold`, and then of each set of weights."""
-    world, dice = load_federation(FEDERATIONS[episode % len(FEDERATIONS)]), Random(episode)
+def _bill(episode: int, weights: tuple[float, ...] | None) -> float:
+    """Without weights, that of `threshold`."""
+    world, trace = _episode(episode)
+    name = "learned" if weights else "threshold"
+    policy = replace(world.setup.policy, name=name, options={}, weights=weights or ())
+    return figures(simulate(world, trace, policy, seed=episode)).bill
+
+
+@lru_cache(maxsize=1)
+def _episode(number: int) -> tuple[World, Trace]:
+    world, dice = load_federation(FEDERATIONS[number % len(FEDERATIONS)]), Random(number)
     pattern, load = dice.choice(list(product(PATTERNS, LOADS)))
-    trace = generate(world, pattern, load, episode, HOURS).trace
-    trace = _chained(trace, dice) if dice.random() < CHAINED_SHARE else trace
-    base = replace(world.setup.policy, options={})
-    policies = [replace(base, name="threshold"), *(replace(base, name="learned", weights=own) for own in tried)]
-    return [figures(simulate(world, trace, policy, seed=episode)).bill for policy in policies]
+    trace = generate(world, pattern, load, number, HOURS).trace
+    return world, _chained(trace, dice) if dice.random() < CHAINED_SHARE else trace
 
 
 def _chained(trace: Trace, dice: Random) -> Trace:
