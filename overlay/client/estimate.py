@@ -15,7 +15,7 @@ from overlay.model.job import JobClass
 from overlay.model.resources import Resources
 from overlay.model.site import Shape
 from overlay.model.wording import span
-from overlay.policy.decide import defers
+from overlay.policy.decide import defers, goes_by_bills
 from overlay.pool.board import Board
 from overlay.pool.inspection import PROJECTION, report_on
 from overlay.pool.messages import JobReport
@@ -155,5 +155,5 @@ def _caveats(board: Board, jobs: Sequence[JobClass]) -> Iterator[str]:
         yield f"The pool's own machines have {board.foreign_cores} cores free, which jobs that match take first."
     if not defers(board.policy):
         yield f"The policy {board.policy.name} puts no job off, so allowing a delay saves nothing."
-    if board.policy.name != "overlay":
+    if not goes_by_bills(board.policy):
         yield f"Sites are chosen here as by the default policy, and the policy {board.policy.name} may choose others."

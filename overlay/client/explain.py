@@ -13,6 +13,7 @@ from overlay.daemon.modes import modes
 from overlay.daemon.queries import JobExplanation
 from overlay.model.snapshot import Snapshot
 from overlay.model.wording import one_line
+from overlay.policy.decide import goes_by_bills
 from overlay.policy.overlay import bills
 from overlay.pool import ads, history, tools
 from overlay.pool.board import Board
@@ -43,7 +44,7 @@ def explain_jobs(source: Source, schedd: str | None, cluster: int, proc: int | N
             for key in job.shapes:
                 site, shape = board.shapes[key]
                 shapes[key] += [f"{site.name} {shape.paused}"] if shape.paused else []
-            if board.policy.name == "overlay":
+            if goes_by_bills(board.policy):
                 priced = bills(Snapshot(now=now, policy=board.policy, sites=board.sites, jobs=(job,)), job.id)
         if report.gang:
             shapes = gang_obstacles(report, report.gang, board.sites, board.policy, now)

@@ -30,7 +30,7 @@ from overlay.model.snapshot import Snapshot
 from overlay.model.wording import counted, moment, one_line, span
 from overlay.policy.allowance import Allowance
 from overlay.policy.bill import Bill
-from overlay.policy.decide import decide, predicts
+from overlay.policy.decide import decide, goes_by_bills, predicts
 from overlay.policy.gangs.fit import NEVER
 from overlay.policy.overlay import bills
 from overlay.policy.power import drawn_w
@@ -212,7 +212,7 @@ async def explain_jobs(setup: Setup, schedd: str | None, cluster: int, proc: int
                     shapes=shapes,
                     drone=drone,
                     runs=runs,
-                    bills=bills(taken, class_id) if job and taken.policy.name == "overlay" else [],
+                    bills=bills(taken, class_id) if job and goes_by_bills(taken.policy) else [],
                     route=route,
                     allowance=allowance(report, unread),
                     modes=modes(report, plan),

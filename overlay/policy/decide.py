@@ -1,6 +1,8 @@
 """The one way in which drivers run a policy."""
 
+import sys
 import traceback
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import msgspec
@@ -43,6 +45,11 @@ def plans_by_graphs(settings: PolicySettings) -> bool:
     return settings.name in BY_GRAPHS or settings.name not in POLICIES
 
 
+def goes_by_bills(settings: PolicySettings) -> bool:
+    """Whether the default policy's bills explain its choice of sites."""
+    return settings.name in (DEFAULT, "exact")
+
+
 def may_be_slow(settings: PolicySettings) -> bool:
     return settings.name == "exact" or settings.name not in POLICIES
 
@@ -74,7 +81,8 @@ def _plan(snapshot: Snapshot) -> Plan:
     if (name := snapshot.policy.name) in POLICIES:
         return open_policy(name).plan(snapshot)
     try:
-        return _checked(open_policy(name).plan(snapshot))
+        with redirect_stdout(sys.stderr):  # stdout is for results
+            return _checked(open_policy(name).plan(snapshot))
     except (Exception, SystemExit) as error:  # it is anyone's code
         cause = str(error) if isinstance(error, _NoPlan) else f"raised {error!r}{_place_of(error)}"
         return replace(_plan(_by_default(snapshot)), failure=_failure(snapshot, cause))

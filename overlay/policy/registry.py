@@ -1,6 +1,8 @@
 """Policies by name: ours, and other packages' through the `overlay.policies` entry points."""
 
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
@@ -55,5 +57,6 @@ def policy_names() -> list[str]:
 @cache
 def open_policy(name: str) -> Policy:
     """Another package's may raise anything."""
-    policy: Policy = resolve_name(POLICIES[name])() if name in POLICIES else _plugged_in()[name].load()()
+    with redirect_stdout(sys.stderr):  # stdout is for results
+        policy: Policy = resolve_name(POLICIES[name])() if name in POLICIES else _plugged_in()[name].load()()
     return policy

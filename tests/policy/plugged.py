@@ -10,6 +10,8 @@ SOURCE = """
 import os, pathlib, re
 from overlay.policy import Launch, Plan
 
+print("loading")
+
 class Eager:
     options = {"drones": 1}
     def plan(self, snapshot):

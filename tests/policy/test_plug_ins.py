@@ -19,9 +19,10 @@ def given(policy, **settings):
     return replace(snapshot, policy=replace(snapshot.policy, **settings))
 
 
-def test_it_plans_within_the_limits_and_cannot_take_a_name_of_ours(package):
+def test_it_plans_within_the_limits_and_cannot_take_a_name_of_ours(package, capsys):
     plan = decide(given("eager", options={"drones": 50}))
     assert (launched(plan), plan.failure) == (["dear/node"] * 2, None)
+    assert capsys.readouterr() == ("", "loading\nthinking\n")
     assert launched(decide(given("overlay"))) == ["cheap/node"]
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array
 
 from overlay.policy.exact.problem import Berth, Choice, Problem
+from overlay.policy.exact.quiet import muted
 
 GAP = 1e-4  # to its bound, within which a plan counts as the best
 SCALE = 1000  # the default plan's cost, so that the solver's tolerances mean the same in any currency
@@ -49,13 +50,14 @@ class Program:
         # The price of leaving every job out is a constant. As a fixed column it makes the gap one of the whole cost.
         constant = sum(demand.waiting * demand.most for demand in self._problem.demands)
         matrix.resize(len(self._rows), len(self._costs) + 1)
-        result = milp(
-            np.array([*self._costs, constant]) * scale,
-            integrality=1,
-            bounds=Bounds([0] * len(self._most) + [1], [*self._most, 1]),
-            constraints=LinearConstraint(matrix, [row[1] for row in self._rows], [row[2] for row in self._rows]),
-            options={"node_limit": most_nodes, "mip_rel_gap": GAP, "time_limit": time_limit_s or math.inf},
-        )
+        with muted():
+            result = milp(
+                np.array([*self._costs, constant]) * scale,
+                integrality=1,
+                bounds=Bounds([0] * len(self._most) + [1], [*self._most, 1]),
+                constraints=LinearConstraint(matrix, [row[1] for row in self._rows], [row[2] for row in self._rows]),
+                options={"node_limit": most_nodes, "mip_rel_gap": GAP, "time_limit": time_limit_s or math.inf},
+            )
         if result.x is None:
             return Solution(None, False)
         choice = {key: count for key, column in self._jobs.items() if (count := round(result.x[column]))}

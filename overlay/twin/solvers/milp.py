@@ -5,17 +5,16 @@ Then every core is followed from task to task, which is exact, and grows with th
 """
 
 import math
-import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import permutations
 
 from scipy.optimize import Bounds as Range
 from scipy.optimize import LinearConstraint, milp
 from scipy.sparse import coo_array
 
+from overlay.policy.exact.quiet import muted
 from overlay.twin.solvers.bounds import Bounds
 from overlay.twin.solvers.encoding import in_turn
 from overlay.twin.solvers.problem import Answer, Effort, Problem
@@ -101,7 +100,7 @@ class _Program:
         least, most, whole = zip(*self._columns, strict=True)
         factors, rows, columns = zip(*self._cells, strict=True)
         matrix = coo_array((factors, (rows, columns)), shape=(len(self._rows), len(least)))
-        with _muted():
+        with muted():
             result = milp(
                 [column == self._makespan for column in range(len(least))],
                 integrality=whole,
@@ -130,16 +129,3 @@ class _Program:
     def _require(self, terms: Terms, least: float, most: float = math.inf) -> None:
         self._cells += [(factor, len(self._rows), column) for column, factor in terms]
         self._rows.append((least, most))
-
-
-@contextmanager
-def _muted() -> Iterator[None]:
-    """HiGHS writes stray lines to the process's stdout, whatever its options."""
-    kept, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 1)
-    try:
-        yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
-        os.close(nowhere)
