@@ -29,7 +29,7 @@ class Apart:
         limit_s = snapshot.policy.time_limit_s or LOADING_S
         try:
             if not await self._is_ready(snapshot.policy.name, limit_s):
-                return decide_instead(snapshot, "is still being loaded")
+                return await asyncio.to_thread(decide_instead, snapshot, "is still being loaded")
             assert self._worker and self._worker.stdin and self._worker.stdout
             async with asyncio.timeout(limit_s):
                 self._worker.stdin.write(msgspec.json.encode(snapshot) + b"\n")
@@ -39,7 +39,7 @@ class Apart:
         except (OSError, ValueError, msgspec.MsgspecError):
             cause = "ended its process"
         await self.close()
-        return decide_instead(snapshot, cause)
+        return await asyncio.to_thread(decide_instead, snapshot, cause)
 
     async def close(self) -> None:
         worker, self._worker = self._worker, None

@@ -159,9 +159,9 @@ class Daemon:
         await self._nurse.make_round(self._setup, self._observer.view)
         unreconciled = frozenset(name for name, (runner, _) in self._runners.items() if not runner.reconciled)
         snapshot = await self._observer.snapshot(self._setup, forecast, unreconciled)
-        # No await from the last check of the limits to `_apply`, so that is made against the fleet as it is.
         began_at = time.monotonic()
-        plan = await self._plan_apart(snapshot) if may_be_slow(snapshot.policy) else self._planner(snapshot)
+        # No await from the last check of the limits to `_apply`, so that is made against the fleet as it is.
+        plan = self._checked_again(snapshot, await self._plan(snapshot))
         planning_s = time.monotonic() - began_at
         self._apply(plan, snapshot.now)
         keep_holds(self._fleet, snapshot.now)
@@ -196,14 +196,21 @@ class Daemon:
         waiting = counted(sum(job.count for job in snapshot.jobs), "waiting job")
         systemd.notify(f"STATUS={waiting}, {counted(len(self._fleet.live()), 'drone')}")
 
-    async def _plan_apart(self, snapshot: Snapshot) -> Plan:
+    async def _plan(self, snapshot: Snapshot) -> Plan:
+        if not may_be_slow(snapshot.policy):
+            return await asyncio.to_thread(self._planner, snapshot)
         self.live.at_ease.set()
-        plan = await self._apart.plan(snapshot)
-        # Meanwhile drones may have been adopted, or given more cores. Those that have ended were paid for till then.
+        return await self._apart.plan(snapshot)
+
+    def _checked_again(self, snapshot: Snapshot, plan: Plan) -> Plan:
+        """Meanwhile drones may have been adopted, or given more cores. Those that ended were paid for till then."""
         drones = {drone.name: drone for drone in snapshot.drones}
-        for drone in self._fleet.live():
-            drones[drone.name] = replace(drones.get(drone.name, drone), held_cores=drone.held_cores)
-        return enforce(replace(snapshot, drones=tuple(drones.values())), plan)
+        grown = {
+            drone.name: replace(seen or drone, held_cores=drone.held_cores)
+            for drone in self._fleet.live()
+            if (seen := drones.get(drone.name)) is None or seen.held_cores != drone.held_cores
+        }
+        return enforce(replace(snapshot, drones=tuple((drones | grown).values())), plan) if grown else plan
 
     async def _await_first_surveys(self) -> None:
         """Else the site that answers first would get all the waiting jobs, however dear it is."""
