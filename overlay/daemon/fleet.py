@@ -18,7 +18,7 @@ from overlay.model.drone import Drone, Outcome, State
 from overlay.model.history import EnergySource
 from overlay.model.lifecycle import Report, Retire, advance
 from overlay.model.sickness import SickNode
-from overlay.model.site import Budget, Downtime
+from overlay.model.site import Budget, Downtime, Site
 from overlay.model.wording import one_line
 from overlay.predict.health import Health
 from overlay.predict.throughput import Throughput
@@ -60,6 +60,7 @@ class Fleet:
         self.notes = msgspec.convert(stored, Notes, dec_hook=lambda _, text: Path(text))
         self.drones = {drone.name: drone for drone in store.open_drones()}  # the ended stay until their log is stored
         self.measured = 0  # how many drones have been closed with their energy
+        self.planned_for: dict[str, Site] = {}  # by name, as the last plan saw them
         self.on_ended: list[Callable[[Drone], None]] = []
         self._changed: set[str] = set()
         self._logs: dict[str, str] = {}

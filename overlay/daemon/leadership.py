@@ -105,12 +105,16 @@ async def _term(setup: Setup, database: Postgres, lease: Lease, work: Work) -> N
     """Until the lease is lost. What was not stored by then is found again at the sites, as after a crash."""
 
     async def open_and_work() -> None:
-        with await asyncio.to_thread(Store, database, write=True, lease=lease) as store:
+        store = await asyncio.to_thread(Store, database, write=True, lease=lease)
+        try:
             try:
                 await asyncio.to_thread(share_model, store, ModelFile(setup.state_file))
             except StoreError as error:
                 log.warning("%s", error)
             await work(store)
+        finally:
+            # It waits for a call that hangs, and the loop must still hear a signal.
+            await asyncio.to_thread(store.close)
 
     def renew() -> None:
         """In a thread, so that a long plan does not cost the lease."""

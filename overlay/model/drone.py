@@ -59,6 +59,7 @@ class Drone(Struct, frozen=True, kw_only=True):
     ended_at: float | None = None
     pending_at: float | None = None  # about when it was last seen pending
     missing_since: float | None = None
+    ran_before_s: float = 0.0  # before its site requeued it. It is part of `held_s`, and not of its present walltime
     retiring: str | None = None  # why it was told to go
     worked: bool = False
     outcome: Outcome | None = None

@@ -93,6 +93,9 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with self._turn:
             self._engine.dispose()
 

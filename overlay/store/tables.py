@@ -26,6 +26,7 @@ drones = Table(
     # Set once the drone has ended and its site has been asked for its log. Then the row is closed.
     Column("log", Text),
     Column("audited", Boolean, nullable=False, server_default=false()),  # AUDITOR has it as it is here
+    Column("ran_before_s", Double, nullable=False, server_default="0"),
     Index("drones_by_end", "site", "ended_at"),
     Index("drones_by_request", "requested_at"),
     Index("drones_by_audit", "audited", "name"),
