@@ -30,6 +30,7 @@ from overlay.daemon.observer import Observer
 from overlay.daemon.recorder import record
 from overlay.daemon.runner import SiteRunner
 from overlay.daemon.signals import Signals
+from overlay.daemon.stopping import exit_at_the_latest
 from overlay.daemon.verbs import keep_holds
 from overlay.model.drone import State, drone_name
 from overlay.model.lifecycle import Retire
@@ -67,6 +68,7 @@ async def serve(live: Live, record_to: Path | None) -> None:
     def stop() -> None:
         systemd.notify("STOPPING=1")
         if not running.cancelling():
+            exit_at_the_latest()
             running.cancel()
 
     loop, running = asyncio.get_running_loop(), asyncio.create_task(lead(live, work))
@@ -163,6 +165,7 @@ class Daemon:
         # No await from the last check of the limits to `_apply`, so that is made against the fleet as it is.
         plan = self._checked_again(snapshot, await self._plan(snapshot))
         planning_s = time.monotonic() - began_at
+        self._fleet.planned_for = {site.name: site for site in snapshot.sites}
         self._apply(plan, snapshot.now)
         keep_holds(self._fleet, snapshot.now)
         self._warn("policy", plan.failure)
@@ -298,9 +301,8 @@ class Daemon:
             notes.sites.setdefault(name, KnownSite(config, now)).config = _without_drone_settings(config)
         for name in notes.sites.keys() & self._runners.keys():
             self._runners[name][0].reconfigure(setup)
-        for name in (
-            setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
-        ) - self._runners.keys():
+        in_use = setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
+        for name in sorted(in_use - self._runners.keys()):
             runner = SiteRunner(
                 name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool, self._nurse
             )
@@ -310,7 +312,7 @@ class Daemon:
     def _forget_drained_sites(self) -> None:
         """The note on a site stays: if the site returns, its paced budget must not start afresh."""
         with_drones = {drone.site for drone in self._fleet.drones.values()}
-        for name in self._runners.keys() - self._setup.config.sites.keys() - with_drones:
+        for name in sorted(self._runners.keys() - self._setup.config.sites.keys() - with_drones):
             self._runners.pop(name)[1].cancel()
             log.info("site %s is no longer configured, and has no drones left", name)
 

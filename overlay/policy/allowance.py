@@ -155,7 +155,7 @@ class Allowance:
     def _commitment(self, drone: Drone) -> float:
         if (budget := self.site.budget) is None:
             return 0.0
-        used_s = 0.0 if drone.state in NOT_STARTED else drone.held_s(0, self._now)
+        used_s = 0.0 if drone.state in NOT_STARTED else drone.held_s(0, self._now) - drone.ran_before_s
         return budget.cost(drone.held_cores, drone.price, max(0.0, drone.walltime_s - used_s))
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from overlay.config.design import SIZES, Design
 from overlay.config.software import LACKS
-from overlay.model.backoff import Backoff, back_off
+from overlay.model.backoff import Backoff, back_off, since_now
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
 from overlay.model.resources import ANY_DISK_MB, Resources
@@ -150,10 +150,15 @@ class Health(Struct):
 
     def forget_old(self, now: float) -> None:
         old = now - FORGET_AFTER_S
-        self.failing = {key: pause for key, pause in self.failing.items() if pause.until > old}
-        self.shunned = {key: pause for key, pause in self.shunned.items() if pause.until > old}
-        self.full = {key: pause for key, pause in self.full.items() if pause.until > old}
-        self.differing = {key: found for key, found in self.differing.items() if found.backoff.until > old}
+        self.failing, self.shunned, self.full = (
+            {key: since_now(pause, now) for key, pause in pauses.items() if pause.until > old}
+            for pauses in (self.failing, self.shunned, self.full)
+        )
+        self.differing = {
+            key: replace(found, backoff=since_now(found.backoff, now))
+            for key, found in self.differing.items()
+            if found.backoff.until > old
+        }
 
 
 def _pair(digest: str, job_class: str) -> str:
