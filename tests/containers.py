@@ -6,7 +6,6 @@
 The image holds busybox, with a link in /bin for each of its commands.
 """
 
-import fcntl
 import gzip
 import hashlib
 import io
@@ -15,41 +14,14 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 import tarfile
 import threading
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from overlay.lab import debian
+from tests.programs import apptainer, busybox, cached, run
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-
-
-def _run(*argv, **settings):
-    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, umask=0o022, **settings).stdout
-
-
-def _cached(name, make):
-    root = debian._cache() / name
-    with root.with_name(f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / "complete").exists():
-            shutil.rmtree(root, ignore_errors=True)
-            make(root)
-            (root / "complete").touch()
-    return root
-
-
-@cache
-def apptainer():
-    """conda-forge's, which has no set-uid part."""
-
-    def install(root):
-        assert shutil.which("micromamba"), "Install micromamba"
-        _run("micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "apptainer=1.4")
-
-    return _cached("apptainer-1.4", install) / "bin/apptainer"
 
 
 def drone_keys():
@@ -61,23 +33,20 @@ def drone_keys():
 def _images():
     def build(root):
         box = root / "busybox"
-        _run("mkdir", "-p", *(box / name for name in ("bin", "usr/bin", "etc", "tmp", "var/tmp", "proc", "sys", "dev")))
-        (archive,) = debian._download(root / "apt", ("busybox-static",))
-        _run("dpkg-deb", "--extract", archive, root / "apt/tree")
-        shutil.copy(next(root.glob("apt/tree/**/bin/busybox")), box / "bin")
-        shutil.rmtree(root / "apt")
-        _run("touch", box / "etc/passwd", box / "etc/group", box / "etc/in-the-image")
+        run("mkdir", "-p", *(box / name for name in ("bin", "usr/bin", "etc", "tmp", "var/tmp", "proc", "sys", "dev")))
+        shutil.copy(busybox(), box / "bin")
+        run("touch", box / "etc/passwd", box / "etc/group", box / "etc/in-the-image")
         # HTCondor sends a copy for each link, so the folder has few.
         for command in ("sh", "cat", "ls", "sleep", "echo"):
             (box / "bin" / command).symlink_to("busybox")
-        _run("cp", "-a", box, whole := root / "whole")
-        for command in set(_run(box / "bin/busybox", "--list").split()) - {path.name for path in box.glob("bin/*")}:
+        run("cp", "-a", box, whole := root / "whole")
+        for command in set(run(box / "bin/busybox", "--list").split()) - {path.name for path in box.glob("bin/*")}:
             (whole / "bin" / command).symlink_to("busybox")
         (whole / "usr/bin/env").symlink_to("../../bin/busybox")
         path = f"{apptainer().parent}:{os.environ['PATH']}"
-        _run(apptainer(), "-s", "build", root / "busybox.sif", whole, env=os.environ | {"PATH": path})
+        run(apptainer(), "-s", "build", root / "busybox.sif", whole, env=os.environ | {"PATH": path})
 
-    return _cached("images-1", build)
+    return cached("images-1", build)
 
 
 def image_file():

@@ -1,6 +1,5 @@
 """The example notebook, in a real Jupyter kernel."""
 
-import fcntl
 import json
 import os
 import re
@@ -10,11 +9,10 @@ import sys
 
 import pytest
 
-from overlay.lab import debian
+from tests import programs
 from tests.config.files import ROOT
 
 NOTEBOOK = ROOT / "examples/images.ipynb"
-PACKAGES = ("ipykernel>=6.29,<8", "nbclient>=0.10,<1")
 EXECUTE = """
 import nbclient, nbformat
 notebook = nbformat.read("images.ipynb", 4)
@@ -23,29 +21,16 @@ nbformat.write(notebook, "done.ipynb")
 """
 
 
-@pytest.fixture
-def jupyter():
-    """A folder of its own, to go before the project's packages: it needs a newer python-dateutil than TARDIS allows."""
-    root = debian._cache() / f"jupyter-{sys.implementation.cache_tag}"
-    with root.with_name("jupyter.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / "complete").exists():
-            shutil.rmtree(root, ignore_errors=True)
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts"]
-            subprocess.run([*pip, "--target", root, *PACKAGES], check=True)
-            (root / "complete").touch()
-    return root
-
-
 @pytest.mark.timeout(900)
-def test_the_example_runs(jupyter, overlay, researcher, tmp_path):
+def test_the_example_runs(overlay, researcher, tmp_path):
     assert not any(cell.get("outputs") for cell in json.loads(NOTEBOOK.read_text())["cells"])
     overlay.site |= {"carbon": 400, "pue": 1.5}
     overlay.shape["watts"] = {"idle": 5, "busy": 10}
     overlay.start()
     shutil.copy(NOTEBOOK, ".")
     own = dict.fromkeys(("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), str(tmp_path))
-    subprocess.run([sys.executable, "-c", EXECUTE], env=os.environ | own | {"PYTHONPATH": str(jupyter)}, check=True)
+    own["PYTHONPATH"] = str(programs.jupyter())
+    subprocess.run([sys.executable, "-c", EXECUTE], env=os.environ | own, check=True)
     cells = json.loads((overlay.lab.work_dir / "done.ipynb").read_text())["cells"]
     shown = "".join("".join(output.get("text", "")) for cell in cells for output in cell.get("outputs", []))
     assert re.search(r"100%\|.*\| 13/13 .* 12 done, 1 failed", shown)

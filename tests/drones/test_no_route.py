@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import shutil
 import subprocess
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,10 +12,10 @@ import pytest
 from msgspec.structs import replace
 
 from overlay.config.reader import ConfigError
-from overlay.lab import debian
 from overlay.lab.waiting import wait_for
 from overlay.sites import staging
 from overlay.sites.backend import Refused
+from tests import programs
 from tests.drones.test_launcher import Drone, tarball
 from tests.harness import Overlay
 from tests.sites.login_node import node, unpacked  # noqa: F401
@@ -47,20 +46,6 @@ if : </dev/tcp/127.0.0.2/{port}; then echo open; else echo closed; fi >route.txt
 
 
 @pytest.fixture
-def proxychains(monkeypatch, tmp_path):
-    """From Debian 12, since it must load into this machine's programs as well as the lab's."""
-    library = debian._cache() / "libproxychains-bookworm.so"
-    if not library.exists():
-        with monkeypatch.context() as patch:
-            patch.setattr(debian, "SUITE", "bookworm")
-            archives = debian._download(tmp_path / "apt", ("libproxychains4",))
-        debian._run("dpkg-deb", "--extract", next(path for path in archives if "proxychains" in path.name), tmp_path)
-        draft = library.with_suffix(f".{os.getpid()}")
-        shutil.copy(next(tmp_path.glob("usr/lib/*/libproxychains.so.4")), draft).rename(library)
-    return library
-
-
-@pytest.fixture
 def far_lab(production_lab):
     """To a worker, 127.0.0.1 is itself. So this pool is known as 127.0.0.2, whose one port leads to its shared port."""
     lab, port = production_lab, production_lab.collector.partition(":")[2]
@@ -79,7 +64,7 @@ def far_lab(production_lab):
             forwarder.kill()
 
 
-def test_a_worker_that_reaches_only_the_relay_gets_htcondor_joins_and_transfers_files(proxychains, far_lab):
+def test_a_worker_that_reaches_only_the_relay_gets_htcondor_joins_and_transfers_files(far_lab):
     lab, overlay = far_lab, Overlay(far_lab)
     (isolated := lab.work_dir / "isolated.sh").write_text(
         ISOLATED.format(ssh=unpacked("usr/bin/ssh"), ip=unpacked("**/bin/ip"), itself=isolated, **lab.ssh)
@@ -89,7 +74,7 @@ def test_a_worker_that_reaches_only_the_relay_gets_htcondor_joins_and_transfers_
     drone = overlay.config["drone"]
     del drone["condor_dir"]
     drone["condor_tarball"] = {"file": str(packed.rename(lab.dir / "condor.tar.gz")), "sha256": checksum}
-    drone["relay"] = {"url": "socks5://192.0.2.1:1080", "library": str(proxychains)}
+    drone["relay"] = {"url": "socks5://192.0.2.1:1080", "library": str(programs.proxychains())}
     drone["condor_config"] = {"NETWORK_INTERFACE": "192.0.2.2"}
     overlay.site["limits"] = {"drones": 1}
     (lab.work_dir / "in.txt").write_text("there and back\n" * 100_000)

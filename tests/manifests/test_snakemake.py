@@ -1,36 +1,20 @@
 """Snakemake's own HTCondor executor runs the example through drones, as the manual says."""
 
-import hashlib
-import os
 import shutil
 import subprocess
 
 import pytest
 
 from overlay.lab.waiting import wait_for
-from tests import containers
+from tests import programs
 from tests.config.files import ROOT
 
 EXAMPLE = ROOT / "examples/snakemake"
 
 
-def environment():
-    """With a Python of its own: the lab's account may be unable to read the one that runs the tests."""
-    pins = EXAMPLE / "requirements.txt"
-
-    def install(root):
-        for command in (
-            ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "python=3.11", "pip"],
-            [root / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", pins],
-        ):
-            subprocess.run(command, check=True, umask=0o022, env=os.environ | {"PYTHONNOUSERSITE": "1"})
-
-    return containers._cached(f"snakemake-{hashlib.sha256(pins.read_bytes()).hexdigest()[:8]}", install)
-
-
 @pytest.mark.timeout(1200)
 def test_snakemake_runs_its_rules_on_drones(overlay):
-    lab, root = overlay.lab, environment()
+    lab, root = overlay.lab, programs.snakemake()
     shutil.copytree(EXAMPLE, source := lab.dir / "example")
     wrapper = source / "wrapper.sh"
     wrapper.write_text(wrapper.read_text().replace("/cvmfs/software.example.org/snakemake", str(root)))

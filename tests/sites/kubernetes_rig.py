@@ -1,10 +1,8 @@
 """A real kube-apiserver with etcd and a garbage collector, and a proxy for faults. No kubelet runs the pods."""
 
-import fcntl
 import json
 import re
 import secrets
-import shutil
 import ssl
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,29 +12,11 @@ from http.client import HTTPSConnection
 import asyncssh
 import yaml
 
-from overlay.lab import debian
 from overlay.lab.waiting import wait_for
+from tests import programs
 from tests.config.files import ROOT
 from tests.sites.cloud_rig import CloudRig
 from tests.sites.ec2_rig import free_port
-
-PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
-PACKAGES = ("kubernetes-server=1.34", "etcd")
-
-
-def programs():
-    """Those on the PATH, or else conda-forge's, in the lab's cache."""
-    if all(found := [shutil.which(name) for name in PROGRAMS]):
-        return dict(zip(PROGRAMS, found, strict=True))
-    root = debian._cache() / "kubernetes-1.34"
-    with root.with_name("kubernetes.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / "complete").exists():
-            assert shutil.which("micromamba"), f"Install micromamba, or put {', '.join(PROGRAMS)} on the PATH"
-            shutil.rmtree(root, ignore_errors=True)
-            subprocess.run(["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", *PACKAGES], check=True)
-            (root / "complete").touch()
-    return {name: root / "bin" / name for name in PROGRAMS}
 
 
 def kubeconfig(server, user, authority=None):
@@ -61,7 +41,7 @@ class Cluster:
         self.url, self.authority = f"https://127.0.0.1:{self.port}", folder / "certs/apiserver.crt"
 
     def __enter__(self):
-        paths, etcd = programs(), f"http://127.0.0.1:{free_port()}"
+        paths, etcd = programs.kubernetes(), f"http://127.0.0.1:{free_port()}"
         (self.folder / "key").write_bytes(asyncssh.generate_private_key("ssh-rsa").export_private_key("pkcs1-pem"))
         (self.folder / "tokens").write_text(f"{self._admin},admin,1,system:masters\n")
         (self.folder / "admin").write_text(kubeconfig(self.url, {"token": self._admin}, self.authority))

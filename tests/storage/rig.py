@@ -13,22 +13,17 @@ from overlay.lab import debian
 from overlay.lab.host import Daemon, listening
 from overlay.lab.programs import find_programs
 from overlay.lab.waiting import wait_for
+from tests import programs
 
-PACKAGES = ("xrootd-client", "xrootd-scitokens-plugins", "xrootd-server")
 INSIDE = "OVERLAY_TEST_HAS_OWN_NETWORK"
 PORTS = {"redirector": 21094, "a": 21095, "b": 21096, "cache": 21097, "guarded": 21098, "top": 21093}
 MANAGER_PORT, TOP_MANAGER_PORT = 21213, 21212
 ROOT = Path(__file__).parents[2]
 
 
-def programs():
-    """The folder with Debian's xrootd, cmsd and xrdcp."""
-    return debian.unpacked(lambda _: None, PACKAGES) / "usr/bin"
-
-
 def in_own_network(*argv):
     """The command that runs this one where there is only `lo`. Nothing can be fetched there."""
-    programs()
+    programs.xrootd()
     find_programs(lambda _: None)
     ip = debian.unpacked(lambda _: None) / "usr/bin/ip"
     as_user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
@@ -68,7 +63,7 @@ class Federation:
     def __init__(self, host, *, top=False):
         """With `top`, the redirector is a region's, and has another above it."""
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "XRootD needs a network of its own: use @isolated"
-        self.host, self.bin, self.dir = host, programs(), host.folder("xrootd")
+        self.host, self.bin, self.dir = host, programs.xrootd(), host.folder("xrootd")
         self.xrdcp = self.bin / "xrdcp"
         cluster = f"all.manager 127.0.0.1:{MANAGER_PORT}\n"
         manager = f"{cluster}all.role manager\ncms.delay startup 1 servers 2 lookup 1\n"

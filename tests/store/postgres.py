@@ -1,47 +1,26 @@
 """A real PostgreSQL, which asks for a password."""
 
-import fcntl
 import secrets
-import shutil
-import subprocess
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 
 import psycopg
 import sqlalchemy as sa
 
 from overlay.config.state import Postgres
-from overlay.lab import debian
 from overlay.lab.host import Daemon, Host
 from overlay.lab.programs import find_programs
 from overlay.store import tables
 from overlay.store.store import Store
+from tests import programs
 
 PASSWORD = "c0rrect h'orse/@battery"
-
-
-def programs():
-    """The folder of the machine's own, or else of conda-forge's, in the lab's cache."""
-    for initdb in Path("/usr/lib/postgresql").glob("*/bin/initdb"):
-        if float(initdb.parts[-3]) >= 15:
-            return initdb.parent
-    root = debian._cache() / "postgresql-17"
-    with root.with_name("postgresql.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / "complete").exists():
-            assert shutil.which("micromamba"), "Install micromamba, or Debian's postgresql"
-            shutil.rmtree(root, ignore_errors=True)
-            command = ["micromamba", "create", "-qy", "-p", root, "-c", "conda-forge", "postgresql=17"]  # 15 lacks ICU
-            subprocess.run(command, check=True, umask=0o022)
-            (root / "complete").touch()
-    return root / "bin"
 
 
 class Server:
     def __enter__(self):
         with ExitStack() as cleanup:
             self._host = host = Host(find_programs(lambda _: None), cleanup)
-            folder, data, self.port = programs(), host.home / "data", host.port()
+            folder, data, self.port = programs.postgresql(), host.home / "data", host.port()
             self.password_file = host.write("password", f"{PASSWORD}\n")
             login = ["--username=admin", "--auth=password", f"--pwfile={self.password_file}"]
             host.run(folder / "initdb", "-D", data, "--encoding=UTF8", "--no-locale", "--no-sync", *login)
@@ -55,7 +34,9 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self._host.run(programs() / "pg_ctl", "-D", self._host.home / "data", "-m", "immediate", "stop", check=False)
+        self._host.run(
+            programs.postgresql() / "pg_ctl", "-D", self._host.home / "data", "-m", "immediate", "stop", check=False
+        )
         self._cleanup.close()
 
     def start(self):

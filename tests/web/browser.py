@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
 
-from tests.web.programs import chromium
+from tests.programs import chromium
 
 PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)

@@ -14,7 +14,7 @@ from overlay.model.lifecycle import Retire
 from overlay.model.sickness import SickNode
 from overlay.web import health
 from tests.config.files import ROOT
-from tests.web.programs import promtool, samples_in
+from tests.web.prometheus import promtool, samples_in
 from tests.web.stage import KINDS, PLAIN, Stage
 
 pytestmark = pytest.mark.timeout(900)  # the first test on a machine fetches its programs

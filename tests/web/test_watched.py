@@ -9,7 +9,7 @@ from playwright.async_api import expect
 
 from overlay.lab.waiting import wait_for
 from tests.web.browser import act, opened, shows, visit
-from tests.web.programs import promtool, samples_in
+from tests.web.prometheus import promtool, samples_in
 from tests.web.rig import reserved_port
 
 pytestmark = pytest.mark.timeout(900)  # the first test on a machine fetches its programs

@@ -7,11 +7,10 @@ import sys
 
 import pytest
 
-from tests import containers
+from tests import programs
 from tests.config.files import ROOT
 from tests.twin.solvers.cases import drawn, optimum_s
 
-PINS = ("ortools==9.15.6755",)
 SOLVE = """
 from overlay.twin.solvers.contest import attempt
 from tests.twin.solvers.cases import AMPLE, drawn, makespan_s
@@ -22,13 +21,7 @@ for seed in range(12):
 
 
 def with_ortools(*arguments):
-    def install(root):
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--target", root]
-        numpy = next(pin for pin in (ROOT / "requirements.txt").read_text().split() if pin.startswith("numpy=="))
-        subprocess.run([*command, "--no-warn-conflicts", "--no-compile", *PINS, numpy], check=True)
-
-    root = containers._cached(f"{PINS[0].replace('==', '-')}-{sys.implementation.cache_tag}", install)
-    env = os.environ | {"PYTHONPATH": str(root)}
+    env = os.environ | {"PYTHONPATH": str(programs.ortools())}
     return subprocess.run([sys.executable, *arguments], env=env, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
 
 
