@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import secrets
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from msgspec import Struct, field
 
 from overlay.config.web import OWNER, Holders, IssuerConfig
 from overlay.daemon.live import Live
+from overlay.files.writing import write_whole
 from overlay.model.wording import one_line
 from overlay.setup import Setup
 from overlay.web.issuers import ALGORITHMS, Issuer
@@ -167,9 +167,7 @@ def _read_key(path: Path) -> bytes | None:
 def _new_key(path: Path) -> bytes:
     key = secrets.token_bytes(KEY_BYTES)
     try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".key", delete=False) as file:
-            file.write(key)
-        Path(file.name).replace(path)
+        write_whole(path, key, 0o600)
     except OSError as error:
         raise Refusal(503, f"Cannot write {path}: {error.strerror}. Check the disk and the permissions.") from None
     return key
