@@ -8,7 +8,7 @@ from pathlib import Path
 from overlay.config.design import OS_PATTERN, designs
 from overlay.config.drone import DroneConfig, drone_problems
 from overlay.config.ranges import bounds, cores_by_name, expanded, range_problems
-from overlay.config.reader import Keys, Source, read
+from overlay.config.reader import ConfigError, Keys, Source, read
 from overlay.config.schema import BudgetConfig, Config, WrittenConfig, WrittenShape, WrittenSite
 from overlay.config.signals import signal_problems
 from overlay.config.software import software_problems
@@ -26,10 +26,17 @@ RESERVED = re.compile(
 )
 SQLITE = "sqlite:///"
 MOST_NODES = 1024
+MOST_SHAPES = 10_000  # with their ranges expanded
 
 
 def load(source: Source, *, must_exist: bool = True) -> Config:
     written = read(source, WrittenConfig, must_exist=must_exist)
+    if (
+        sum(len(cores_by_name(*shape)) for site in written.sites.values() for shape in site.shapes.items())
+        > MOST_SHAPES
+    ):
+        cure = "Keep fewer, or split the sites among several instances"
+        raise ConfigError(source.locate(("sites",), f"more than {MOST_SHAPES:,} shapes, with ranges expanded. {cure}"))
     for site_name, site in written.sites.items():
         for keys, message in _site(site, ("sites", site_name)):
             source.complain(keys, message)

@@ -15,13 +15,11 @@ from msgspec.structs import FieldInfo, fields
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from overlay.config import units
+from overlay.config.bounded import MOST_BYTES, BoundedLoader, Refusal
 from overlay.config.token import redact
 from overlay.model.errors import BadInput
 from overlay.model.wording import one_line
 
-MOST_BYTES = 1_000_000
-MOST_VALUES = 200_000  # with aliases expanded
-MOST_DEPTH = 20
 MOST_PROBLEMS = 20
 MOST_SHOWN = 150  # characters; a longer value may well be a pasted key
 
@@ -90,47 +88,29 @@ def read(source: Source, into: type[T], *, must_exist: bool = True) -> T:
     return value
 
 
-class _Refusal(Exception):
-    """A message and its line, for what is valid YAML or no text at all."""
-
-
-class _Loader(yaml.BaseLoader):
-    """Leaves every scalar as text, and refuses deep nesting before it costs anything."""
-
-    depth = 0
+class _Loader(BoundedLoader):
     takes_tags = False
 
     def check_printable(self, data: str) -> None:
         """PyYAML's own gives no line."""
         if found := self.NON_PRINTABLE.search(data):
             message = f"not text: it holds the character U+{ord(found[0]):04X}. Remove it, and save the file as UTF-8"
-            raise _Refusal(message, data.count("\n", 0, found.start()) + 1)
+            raise Refusal(message, data.count("\n", 0, found.start()) + 1)
         # Pasted from a web page, these look like spaces or like nothing, and YAML takes them for letters.
         if found := re.search(r"(?m)^[^#\n]*([\xa0\u200b\u202f\u3000])", data):
             message = f"an invisible character, U+{ord(found[1]):04X}, is on this line. Retype it with plain spaces"
-            raise _Refusal(message, data.count("\n", 0, found.start()) + 1)
-
-    def fetch_more_tokens(self) -> None:
-        try:
-            super().fetch_more_tokens()
-        except (ValueError, OverflowError):  # from PyYAML's chr() and int()
-            raise _Refusal("an escape or directive is out of range. Remove it", self.line + 1) from None
+            raise Refusal(message, data.count("\n", 0, found.start()) + 1)
 
     def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
         if getattr(event, "tag", None) and not self.takes_tags:
-            raise _Refusal(
+            raise Refusal(
                 "tags such as !include and !!str are not read. Remove it, or quote text that starts with !", line
             )
         if re.search("[\ud800-\udfff]", getattr(event, "value", "")):
-            raise _Refusal("a \\u escape gives half a character. Write the character itself", line)
-        self.depth += 1
-        if self.depth > MOST_DEPTH:
-            raise _Refusal(f"nested more than {MOST_DEPTH} deep. Check the indentation and brackets", line)
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
+            raise Refusal("a \\u escape gives half a character. Write the character itself", line)
+        return super().compose_node(parent, index)
 
 
 class _ForeignLoader(_Loader):
@@ -146,10 +126,10 @@ def compose(source: Source, *, foreign: bool = False) -> Node:
         cure = "Correct the path" if foreign else "Name the configuration with -c FILE"
         raise ConfigError(f"{source.path}: {error.strerror}. {cure}.") from None
     if len(data) > MOST_BYTES:
-        raise ConfigError(source.locate((), f"larger than {MOST_BYTES} bytes. Is this the configuration file?"))
+        raise ConfigError(source.locate((), f"larger than {MOST_BYTES:,} bytes. Is this the configuration file?"))
     try:
         node: Node | None = yaml.compose(data, _ForeignLoader if foreign else _Loader)
-    except _Refusal as refusal:
+    except Refusal as refusal:
         raise ConfigError(source.locate((), *refusal.args)) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -182,7 +162,6 @@ class _Reader:
     def __init__(self, source: Source, must_exist: bool) -> None:
         self.source = source
         self.must_exist = must_exist
-        self.values = 0
 
     def value(self, node: Node, kind: Any, keys: Keys) -> Any:
         """Returns None for what it complained about, and goes on to find the other problems."""
@@ -199,7 +178,6 @@ class _Reader:
             return None
 
     def _convert(self, node: Node, kind: Any, keys: Keys) -> Any:
-        self._count(node, keys)
         origin, arguments = get_origin(kind), get_args(kind)
         if origin in (Union, UnionType):
             # Alternatives differ in form: a struct for a mapping, and anything else for a single value.
@@ -281,9 +259,7 @@ class _Reader:
                     self.source.complain(keys, f'"{name}" is missing. Add it')
         return kind(**values)
 
-    def _entries(self, node: Node, keys: Keys, depth: int = 0) -> dict[str, tuple[Node, Node]]:
-        if depth > MOST_DEPTH or len(keys) > MOST_DEPTH:
-            raise ValueError(f"nested more than {MOST_DEPTH} deep. Does an alias refer to itself?")
+    def _entries(self, node: Node, keys: Keys) -> dict[str, tuple[Node, Node]]:
         if _is_blank(node):
             raise ValueError('the section is empty. Indent its "key: value" lines under it, or remove it')
         if not isinstance(node, MappingNode):
@@ -292,7 +268,6 @@ class _Reader:
             )
         own: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
-            self._count(key, keys)
             if not isinstance(key, ScalarNode):
                 raise ValueError("a key must be a plain name. Remove the brackets")
             if node.flow_style and _is_blank(value) and not value.value:
@@ -310,17 +285,10 @@ class _Reader:
             _, merged = own.pop("<<")
             # Of several merged mappings, YAML lets the first win.
             for part in reversed(merged.value) if isinstance(merged, SequenceNode) else [merged]:
-                self._count(part, keys)
-                entries |= self._entries(part, keys, depth + 1)
+                entries |= self._entries(part, keys)
         entries |= own
         self.source.lines |= {(*keys, name): key.start_mark.line + 1 for name, (key, _) in entries.items()}
         return entries
-
-    def _count(self, node: Node, keys: Keys) -> None:
-        self.values += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
-        if self.values > MOST_VALUES:
-            message = f"more than {MOST_VALUES} values once aliases are expanded. Use fewer aliases"
-            raise ConfigError(self.source.locate(keys, message, node.start_mark.line + 1))
 
 
 @cache

@@ -11,6 +11,7 @@ from overlay.files.text import Text
 from overlay.model.wording import counted
 
 DELIMITERS = ",;\t|"
+MOST_COLUMNS = 10_000
 _DECIMAL_POINT = re.compile(r'[;"\n] *-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,})|\d{4,}\.\d+) *(?:[;"\n]|$)')
 
 
@@ -19,11 +20,16 @@ class Table:
 
     def __init__(self, text: Text, known: Collection[str]) -> None:
         self._text = text
-        candidates = [
-            (number, delimiter, line, [name.strip().strip('"').strip().lower() for name in line.split(delimiter)])
+        candidates = (
+            (
+                number,
+                delimiter,
+                line,
+                [name.strip().strip('"').strip().lower() for name in line.split(delimiter, MOST_COLUMNS)],
+            )
             for number, line in text.head()
             for delimiter in DELIMITERS
-        ]
+        )
         self.header_line, self._delimiter, header, _ = max(
             candidates, key=lambda c: (sum(map(bool, c[3])) > 1, len(set(c[3]).intersection(known)))
         )
@@ -31,6 +37,8 @@ class Table:
         self._quotes = self._delimiter != "|" or '"' in header
         text.line = self.header_line
         self.columns = [name.lower() for name in next(self._split(iter([header]), self.header_line))]
+        if len(self.columns) > MOST_COLUMNS:
+            raise ValueError(f"the header has more than {MOST_COLUMNS:,} columns. Check that it is the right file")
         # Where cells end in semicolons, 1.234 is often a thousand and more.
         self._point_is_sure = self._delimiter != ";" or bool(_DECIMAL_POINT.search(text.content))
 

@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from overlay.model.errors import BadInput
 
 MOST_BYTES = 256 * 2**20
 MOST_LINES = 10_000_000
 LONGEST_LINE = 2**20
+MOST_JSON_VALUES = 20_000_000
 HEAD_LINES = 30
 NOT_TEXT = "this is not UTF-8 text. Unpack the file, or save it as UTF-8"
+TOO_LONG = "the line is longer than {:,} characters. Check that it is the right file"
 
 
 class Text:
@@ -27,9 +30,7 @@ class Text:
         for number, match in enumerate(re.finditer(r".+\n?|\n", self.content), 1):
             self.line = number
             if len(line := match[0]) > LONGEST_LINE:
-                raise ValueError(
-                    f"the line is longer than {LONGEST_LINE:,} characters. Check that it is the right file"
-                )
+                raise ValueError(TOO_LONG.format(LONGEST_LINE))
             yield line
         self.line = 0
 
@@ -49,31 +50,55 @@ def blaming(path: Path, text: Text) -> Iterator[None]:
         raise BadInput(f"{path}:{text.line}: {error}" if text.line else f"{path}: {error}") from None
 
 
-def read_text(path: Path) -> Text:
+def read_text(path: Path, most_bytes: int = MOST_BYTES, most_lines: int = MOST_LINES) -> Text:
     text = Text("")
     with blaming(path, text):
         try:
-            text.content = io.TextIOWrapper(io.BytesIO(_unzipped(path)), "utf-8-sig").read()
+            with path.open("rb") as file:
+                source = file if file.seekable() else io.BytesIO(file.read(most_bytes + 1))
+                size = _measured(_unzipped(source), text, most_bytes, most_lines)
+                text.content = io.TextIOWrapper(io.BytesIO(_unzipped(source).read(size)), "utf-8-sig").read()
         except UnicodeDecodeError as error:
             text.line = error.object.count(b"\n", 0, error.start) + 1
             raise ValueError(NOT_TEXT) from None
-        if "\0" in text.content:
-            raise ValueError(NOT_TEXT)
-        if text.content.count("\n") > MOST_LINES:
-            raise ValueError(f"the file has more than {MOST_LINES:,} lines. Export a shorter period")
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise ValueError("the gzip file is damaged or cut short. Copy it again") from None
+        except OSError as error:
+            raise ValueError(f"{error.strerror}. Give the path of a file that you can read") from None
         if not text.content or text.content.isspace():
             raise ValueError("the file is empty. Export it again")
     return text
 
 
-def _unzipped(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(MOST_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise ValueError("the gzip file is damaged or cut short. Copy it again") from None
-    except OSError as error:
-        raise ValueError(f"{error.strerror}. Give the path of a file that you can read") from None
-    if len(data) > MOST_BYTES:
-        raise ValueError(f"the file holds more than {MOST_BYTES >> 20} MiB. Export a shorter period, or fewer columns")
-    return data
+def _unzipped(file: BinaryIO) -> BinaryIO | gzip.GzipFile:
+    """From its start."""
+    file.seek(0)
+    is_zipped = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    return gzip.GzipFile(fileobj=file) if is_zipped else file
+
+
+def _measured(file: BinaryIO | gzip.GzipFile, text: Text, most_bytes: int, most_lines: int) -> int:
+    """Its size. It is read in pieces that are not kept, so that a refusal takes no memory."""
+    size = feeds = returns = values = last_line = 0
+    first = b""
+    while piece := file.read(LONGEST_LINE):
+        if b"\0" in piece:
+            raise ValueError(NOT_TEXT)
+        if (size := size + len(piece)) > most_bytes:
+            raise ValueError(
+                f"the file holds more than {most_bytes >> 20} MiB. Export a shorter period, or fewer columns"
+            )
+        feeds, returns = feeds + piece.count(b"\n"), returns + piece.count(b"\r")
+        if max(feeds, returns) > most_lines:
+            raise ValueError(f"the file has more than {most_lines:,} lines. Export a shorter period")
+        if (first := first or piece.lstrip(b"\xef\xbb\xbf \t\r\n")[:1]) in (b"{", b"["):
+            if (values := values + sum(map(piece.count, b",[{"))) > MOST_JSON_VALUES:
+                raise ValueError(f"the JSON has more than {MOST_JSON_VALUES:,} values. Export a shorter period")
+            continue
+        end = max(piece.rfind(b"\n"), piece.rfind(b"\r"))
+        last_line = len(piece) - end + (last_line if end < 0 else 0)
+        if last_line > 5 * LONGEST_LINE:  # in any characters. `Text.lines` counts those
+            text.line = max(feeds, returns) + 1
+            raise ValueError(TOO_LONG.format(LONGEST_LINE))
+    return size

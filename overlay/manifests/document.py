@@ -10,12 +10,10 @@ from typing import Any, BinaryIO, NoReturn, TypeVar
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from overlay.config.bounded import MOST_BYTES, MOST_VALUES, BoundedLoader, Refusal
 from overlay.model.errors import BadInput
 from overlay.model.wording import one_line
 
-MOST_BYTES = 1_000_000
-MOST_VALUES = 200_000  # with aliases expanded
-MOST_DEPTH = 40
 MOST_PROBLEMS = 500
 
 
@@ -128,10 +126,10 @@ class Report:
             self.stop(Place(1), f"larger than {MOST_BYTES:,} bytes. Is this the manifest?")
         try:
             for node in yaml.compose_all(data, _Loader):
-                if (value := self._value(node, Place(node.start_mark.line + 1), 0)) is not None:
+                if (value := self._value(node, Place(node.start_mark.line + 1))) is not None:
                     yield value
-        except _Refusal as refusal:
-            self.stop(*refusal.args)
+        except Refusal as refusal:
+            self.stop(Place(refusal.args[1]), refusal.args[0])
         except yaml.MarkedYAMLError as error:
             cure = "Check the indentation and brackets, use no tabs, and quote text that holds ': ' or starts with {{"
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -139,16 +137,14 @@ class Report:
         except yaml.reader.ReaderError as error:
             self.stop(Place(data[: error.position].count(b"\n") + 1), f"not text: {error.reason}. Save it as UTF-8")
 
-    def _value(self, node: Node, place: Place, depth: int) -> Any:
-        if depth > MOST_DEPTH:
-            self.stop(Place(place.line), f"nested more than {MOST_DEPTH} deep. Does an alias refer to itself?")
+    def _value(self, node: Node, place: Place) -> Any:
         if not re.fullmatch(r"tag:yaml.org,2002:(str|seq|map|int|float|bool)", node.tag):
             self.complain(place, f"the tag {node.tag[:50]} is not read. Remove it, or quote text that starts with !")
         if isinstance(node, SequenceNode):
-            items = (self._value(item, place.at(f"[{n}]", item), depth + 1) for n, item in enumerate(node.value))
+            items = (self._value(item, place.at(f"[{n}]", item)) for n, item in enumerate(node.value))
             return placed(Items(items), place)
         if isinstance(node, MappingNode):
-            return self._section(node, place, depth)
+            return self._section(node, place)
         assert isinstance(node, ScalarNode)
         if not node.style and node.value in ("", "~", "null", "Null", "NULL"):
             return None
@@ -160,7 +156,7 @@ class Report:
         text.place, text.quoted = place, bool(node.style)
         return text
 
-    def _section(self, node: MappingNode, place: Place, depth: int) -> Section:
+    def _section(self, node: MappingNode, place: Place) -> Section:
         own: dict[str, Any] = {}
         nulls = {}
         for key, value in node.value:
@@ -170,7 +166,7 @@ class Report:
             here = place.at("" if key.value == "<<" else f".{key.value}", key)
             if key.value in own:
                 self.complain(here, "this key is repeated. Keep one")
-            own[key.value] = self._value(value, here, depth + 1)
+            own[key.value] = self._value(value, here)
             if own[key.value] is None:
                 nulls[key.value] = here
         merged = own.pop("<<", None) or []
@@ -242,44 +238,10 @@ def _cure(key: str, form: dict[str, Form]) -> str:
     return f'Did you mean "{known[close[0]]}"?' if close else "Remove it, or check its indentation"
 
 
-class _Refusal(Exception):
-    """A place and a message."""
-
-
-class _Loader(yaml.BaseLoader):
-    def __init__(self, stream: bytes) -> None:
-        super().__init__(stream)
-        self.depth = self.values = 0
-        self.sizes: dict[Node, int] = {}
-
+class _Loader(BoundedLoader):
     def scan_to_next_token(self) -> None:
         """JSON may be indented with tabs."""
         super().scan_to_next_token()
         while self.flow_level and self.peek() == "\t":
             self.forward()
             super().scan_to_next_token()
-
-    def fetch_more_tokens(self) -> None:
-        try:
-            super().fetch_more_tokens()
-        except (ValueError, OverflowError):  # from PyYAML's chr() and int()
-            self._refuse("an escape or directive is out of range")
-        if self.flow_level > MOST_DEPTH:
-            self._refuse(f"nested more than {MOST_DEPTH} deep")
-
-    def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
-        self.depth += 1
-        if self.depth > MOST_DEPTH:
-            self._refuse(f"nested more than {MOST_DEPTH} deep")
-        before = self.values
-        node = super().compose_node(parent, index)
-        # An alias counts for all that it stands for, before any time goes into expanding it.
-        self.values += self.sizes.get(node, 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0))
-        self.sizes[node] = self.values - before
-        if self.values > MOST_VALUES:
-            self._refuse(f"more than {MOST_VALUES:,} values once aliases are expanded", "Use fewer")
-        self.depth -= 1
-        return node
-
-    def _refuse(self, problem: str, cure: str = "Check the indentation, brackets and escapes") -> NoReturn:
-        raise _Refusal(Place(self.line + 1), f"{problem}. {cure}")

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from overlay.manifests.document import MOST_DEPTH, Section, Text
+from overlay.config.bounded import MOST_DEPTH
+from overlay.manifests.document import Section, Text
 from overlay.manifests.run import MOST_JOBS
 from overlay.manifests.values import LARGEST, Values
 

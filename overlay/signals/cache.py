@@ -1,8 +1,6 @@
 """What feeds have said, and when their services may be asked again: files in a folder beside the state."""
 
 import hashlib
-import os
-import tempfile
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +10,7 @@ from msgspec import Struct
 
 from overlay.config.schema import Signal
 from overlay.config.signals import SERVICES, Kind
+from overlay.files.writing import write_whole
 from overlay.model.errors import Failure
 from overlay.signals.points import Point
 
@@ -80,12 +79,6 @@ class Cache:
 
     def write(self, name: str, content: object) -> None:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as folder:
-                with (draft := Path(folder, "draft")).open("wb") as file:
-                    file.write(msgspec.json.encode(content))
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self.folder / f"{name}.json")
+            write_whole(self.folder / f"{name}.json", msgspec.json.encode(content))
         except OSError as error:
             raise CacheError(f"{self.folder}: {error.strerror}. Check the disk and the folder's permissions") from None

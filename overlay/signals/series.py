@@ -16,6 +16,8 @@ from overlay.files.text import Text, blaming, read_text
 from overlay.model.errors import BadInput
 from overlay.model.wording import moment, one_line
 
+# Lower than a trace's, as the daemon keeps every row.
+MOST_BYTES, MOST_LINES = 64 * 2**20, 2_500_000
 _TURNS: dict[Path, threading.Lock] = {}  # so that threads which read one file parse it once
 
 
@@ -89,7 +91,7 @@ def read_series(path: Path, column: str) -> Series:
 @lru_cache(maxsize=4)
 def _parsed(path: Path, version: object) -> tuple[Text, Table, list[tuple[float, int, dict[str, str]]]]:
     """The rows in order of time, with their lines. Several sites read one file, so it is kept until it changes."""
-    text = read_text(path)
+    text = read_text(path, MOST_BYTES, MOST_LINES)
     rows = []
     with blaming(path, text):
         table = Table(text, known=("utc", "time", "timestamp", "date", "datetime"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from overlay.config.reader import MOST_DEPTH, MOST_VALUES, ConfigError, Keys, Source, compose
+from overlay.config.reader import ConfigError, Keys, Source, compose
 
 TYPE = "__type__"
 STANDARD_TAG = "tag:yaml.org,2002:"
@@ -69,7 +69,7 @@ class Part:
 
 def read_document(path: Path) -> Part:
     source = Source(path)
-    return Part(_Converter(source).convert(compose(source, foreign=True), (), 0), source)
+    return Part(_Converter(source).convert(compose(source, foreign=True), ()), source)
 
 
 def find_settings(document: Part) -> Part:
@@ -118,31 +118,22 @@ def _referenced(part: Part) -> Part:
 class _Converter:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._values = 0
 
-    def convert(self, node: Node, keys: Keys, depth: int) -> Any:
-        line = node.start_mark.line + 1
-        self._values += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
-        if depth > MOST_DEPTH:
-            message = f"nested more than {MOST_DEPTH} deep. Does an alias refer to itself?"
-            raise ConfigError(self._source.locate((), message, line))
-        if self._values > MOST_VALUES:
-            message = f"more than {MOST_VALUES} values once aliases are expanded. Use fewer aliases"
-            raise ConfigError(self._source.locate((), message, line))
+    def convert(self, node: Node, keys: Keys) -> Any:
         tag = {} if node.tag in PLAIN_TAGS else {TYPE: node.tag.replace(STANDARD_TAG, "!!")}
         if isinstance(node, MappingNode):
-            return self._mapping(node, keys, depth) | tag
+            return self._mapping(node, keys) | tag
         if tag:
             return tag
         if isinstance(node, SequenceNode):
             self._source.lines |= {(*keys, str(n)): item.start_mark.line + 1 for n, item in enumerate(node.value, 1)}
-            return [self.convert(item, (*keys, str(n)), depth + 1) for n, item in enumerate(node.value, 1)]
+            return [self.convert(item, (*keys, str(n))) for n, item in enumerate(node.value, 1)]
         assert isinstance(node, ScalarNode)
         if node.style:
             return node.value
         return None if node.value in ("", "~", "null", "Null", "NULL") else Bare(node.value)
 
-    def _mapping(self, node: MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
+    def _mapping(self, node: MappingNode, keys: Keys) -> dict[str, Any]:
         """As for PyYAML, the last of a repeated key wins, and the first of several merged mappings."""
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
@@ -150,13 +141,12 @@ class _Converter:
             line = key.start_mark.line + 1
             if not isinstance(key, ScalarNode):
                 raise ConfigError(self._source.locate(keys, "a key must be a plain name. Remove the brackets", line))
-            self._values += len(key.value) // 100
             if key.value != "<<":
                 self._source.lines[(*keys, key.value)] = line
-                own[key.value] = self.convert(value, (*keys, key.value), depth + 1)
+                own[key.value] = self.convert(value, (*keys, key.value))
                 continue
             for part in value.value if isinstance(value, SequenceNode) else [value]:
-                if not isinstance(entries := self.convert(part, keys, depth + 1), dict):
+                if not isinstance(entries := self.convert(part, keys), dict):
                     raise ConfigError(self._source.locate(keys, "<< merges only mappings. Correct the alias", line))
                 for name, entry in entries.items():
                     merged.setdefault(name, entry)

@@ -10,7 +10,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from overlay.cli.main import main
-from overlay.config.reader import MOST_BYTES, MOST_PROBLEMS, ConfigError
+from overlay.config.bounded import MOST_BYTES
+from overlay.config.reader import MOST_PROBLEMS, ConfigError
 from overlay.setup import load_setup
 from tests.config.files import KEY, ROOT, TOKEN, VALID, changed, save
 
@@ -38,6 +39,7 @@ def merge_bomb(leaf: str) -> str:
     return in_drone(f"condor_config: {{<<: [&m0 {leaf}, {', '.join(levels)}]}}")
 
 
+CHAIN = "".join(f", &d{n + 1} [*d{n}]" for n in range(40))
 RANGED = changed("cores: 4", "cores: {min: 4, max: 32}")
 MISTAKES = {
     "typo": (changed("walltime", "waltime"), 19, 'unknown key "waltime". Did you mean "walltime"?'),
@@ -75,12 +77,13 @@ MISTAKES = {
     "shell negation": (in_drone("setup: ! false"), 8, "quote text that starts with !"),
     "unknown alias": (in_site("limits: *big"), 13, "Define it with &name"),
     "recursive merge": (in_site("limits: &a {<<: *a}"), 13, "refer to itself"),
-    "recursive list": (in_site("groups: &a [*a]"), 13, "expected one value"),
+    "recursive list": (in_site("groups: &a [*a]"), 13, "refer to itself"),
     "repeated merge": (in_site("limits: {<<: {cores: 8}, <<: {cores: 9}}"), 13, 'repeated key "<<"'),
     "merge bomb": (merge_bomb("{A: b}"), 8, "Use fewer aliases"),
     "empty merge bomb": (merge_bomb("{}"), 8, "Use fewer aliases"),
     "text bomb": (in_drone(f"setup: [&a {'x' * 20_000}{', *a' * 1500}]"), 8, "Use fewer aliases"),
-    "deep": (in_site("groups: " + "[" * 5000), 13, "nested more than 20 deep"),
+    "deep": (in_site("groups: " + "[" * 5000), 13, "nested more than 40 deep"),
+    "deep by aliases": (in_drone(f"setup: [&d0 a{CHAIN}]"), 8, "40 deep once aliases are expanded"),
     "huge": (VALID + "#" * MOST_BYTES, 1, "larger than"),
     "long value": (changed("8GiB", "8 " * 5000), 18, 'memory: "..." is not a size'),
     "latin-1": (VALID.encode("latin-1"), 12, "Save the file as UTF-8"),

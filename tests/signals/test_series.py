@@ -75,7 +75,7 @@ def test_faults(tmp_path, content, message):
 
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
     opened = []
-    monkeypatch.setattr(series, "read_text", lambda path, real=series.read_text: opened.append(path) or real(path))
+    monkeypatch.setattr(series, "read_text", lambda *given, real=series.read_text: opened.append(given) or real(*given))
     (path := tmp_path / "grid.csv.gz").write_bytes(gzip.compress(SAMPLE.encode()))
     assert [read_series(path, column).at(START + 7200) for column in ("north", "south")] == [-20.25, 8]
     assert len(opened) == 1

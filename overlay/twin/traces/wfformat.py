@@ -95,7 +95,9 @@ def read(text: Text, draft: Draft) -> None:
             executable=intern(program[0] if len(program) == 1 else task.category or task.name or ""),
             workflow=instance.name or "workflow",
             parents=tuple(parents[id]),
-            arguments=" ".join(map(str, arguments)) if isinstance(arguments, list) else "",
+            arguments=" ".join(str(word) for word in arguments if not isinstance(word, list | dict))
+            if isinstance(arguments, list)
+            else "",
         )
         draft.add(job)
 
