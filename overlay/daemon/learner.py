@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from overlay.daemon import data, energy
@@ -17,7 +18,8 @@ from overlay.model.wording import counted
 from overlay.policy.decide import predicts
 from overlay.pool.client import Pool, PoolError
 from overlay.pool.messages import PoolView, ReadHistory
-from overlay.predict.predictor import Accuracy, train
+from overlay.predict.predictor import Accuracy, Predictor, train
+from overlay.predict.training import Lesson
 from overlay.setup import Setup
 from overlay.store.model_file import ModelFile
 from overlay.store.runs import Runs
@@ -45,7 +47,7 @@ class Learner:
         self._told: set[str] = set()  # the schedds whose trouble has been warned of
         self._cut_short: list[JobRun] = []
         self._settled = -1
-        self._seen = self._has_modes = False
+        self._seen = self._has_modes = self._owes_a_lesson = False
         self.on_runs: list[Callable[[Sequence[JobRun]], None]] = []  # each is told of the runs that are news
         self._loaded, self._may_read, self._may_train = asyncio.Event(), asyncio.Event(), asyncio.Event()
         # One is held while the predictor is in use, and one while it and the stored runs differ.
@@ -91,31 +93,36 @@ class Learner:
     async def accuracy(self) -> Accuracy | None:
         return await self._use(predictor.accuracy) if (predictor := self._predictions.predictor) else None
 
-    async def _repeat(self, topic: str, wake: asyncio.Event, step: Callable[[], Awaitable[None]]) -> None:
+    async def _repeat(self, topic: str, wake: asyncio.Event, step: Callable[[], Awaitable[bool]]) -> None:
+        """A step says whether it had work. One that had none does not show that a trouble is over."""
         while True:
             await wake.wait()
             wake.clear()
             try:
-                await step()
+                worked = await step()
             except Exception as error:
                 self._warn(topic, f"{topic} failed: {error if isinstance(error, StoreError) else repr(error)}")
                 self._loaded.set()
                 await asyncio.sleep(RETRY_CYCLES * self._setup.config.cycle_s)
             else:
-                self._warn(topic, None)
+                if worked:
+                    self._warn(topic, None)
 
     async def _use(self, call: Callable[..., T], *arguments: object) -> T:
         async with self._using:
             return await asyncio.to_thread(call, *arguments)
 
-    async def _tend_history(self) -> None:
+    async def _tend_history(self) -> bool:
+        worked = False
         if cut_short := list(self._cut_short):
             await self._keep(cut_short)
             del self._cut_short[: len(cut_short)]
+            worked = True
         if self._settled != self._fleet.measured:
             await self._settle()
+            worked = True
         if not self._seen:
-            return
+            return worked
         if self._pool.config != self._setup.config.pool:
             await self._pool.close()
             self._pool = Pool(self._setup.config.pool)
@@ -124,7 +131,7 @@ class Learner:
             with suppress(PoolError):  # planning says so
                 historian.listed(await self._pool.schedds())
         for question in historian.questions(cycle_s):
-            await self._ask(historian, question)
+            worked |= await self._ask(historian, question)
         troubles = historian.troubles()
         for name in self._told - troubles.keys():
             self._warn(f"history of {name}", None)
@@ -132,8 +139,10 @@ class Learner:
             cure = "Nothing is learnt from its jobs. Check its HISTORY file, and HISTORY_HELPER_MAX_CONCURRENCY"
             self._warn(f"history of {name}", f"cannot read the history of {name}: {troubles[name].rstrip('.')}. {cure}")
         self._told = set(troubles)
+        return worked
 
-    async def _ask(self, historian: Historian, question: Question) -> None:
+    async def _ask(self, historian: Historian, question: Question) -> bool:
+        """Whether it answered."""
         name, config = question.schedd, self._setup.config
         last = (await asyncio.to_thread(self._runs.cursors)).get(name)
         try:
@@ -143,12 +152,13 @@ class Learner:
             )
         except PoolError as error:
             historian.failed(question, str(error), config.cycle_s)
-            return
+            return False
         historian.answered(question, {run.job for run in runs}, config.cycle_s)
         if runs and (news := await self._keep(runs, first=last is None)) and last is None:
             log.info("read %s from the history of %s", counted(news, "run"), name)
         if cursor != last:
             await asyncio.to_thread(self._runs.move_cursor, name, cursor)
+        return True
 
     async def _keep(self, runs: Sequence[JobRun], *, first: bool = False) -> int:
         """Returns how many were news. A schedd's `first` runs are older than what is known, so all is learnt anew."""
@@ -185,13 +195,22 @@ class Learner:
     def _shape(self, key: str) -> Shape | None:
         return design.shape if (design := self._setup.designs.get(key)) else None
 
-    async def _tend_models(self) -> None:
+    async def _tend_models(self) -> bool:
         if (source := await self._source()) != self._made_from:
             await self._load(source)
         self._loaded.set()
         predictions = self._predictions
-        if not (predictor := predictions.predictor) or not (lesson := await self._use(predictor.lesson, time.time())):
-            return
+        if predictor := predictions.predictor:
+            # A lesson is given once, so after a failure none would be due, and nothing would be tried.
+            if lesson := await self._use(partial(predictor.lesson, force=self._owes_a_lesson), time.time()):
+                self._owes_a_lesson = True
+                await self._train(predictions, predictor, lesson, source)
+            self._owes_a_lesson = False
+        return True
+
+    async def _train(
+        self, predictions: Predictions, predictor: Predictor, lesson: Lesson, source: tuple[object, ...]
+    ) -> None:
         verdict = await asyncio.to_thread(train, lesson)
         if await self._source() != self._made_from:
             return  # `overlay model train` was quicker, or a schedd's history has come

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from itertools import count
 from unittest.mock import Mock
 
 import pytest
 import yaml
 from msgspec.structs import replace
 
+from overlay.daemon import learner as learning
 from overlay.daemon import observer as observing
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.historian import TRIES, Historian
@@ -95,6 +97,50 @@ async def test_planning_goes_on_without_estimates_while_prediction_fails(fleet, 
     assert (forecast.estimates, len(forecast.jobs["d"])) == ({"c": None}, 1)
     await cycle_until(lambda forecast: forecast.estimates["c"], **view)
     assert warnings["prediction"] is None
+
+
+async def test_a_failing_training_is_one_trouble_until_it_has_worked(fleet, cycle_until, warnings, monkeypatch):
+    said = []  # what the log showed at each try
+
+    def train(lesson, real=learning.train):
+        said.append(warnings.get("training"))
+        return real(lesson) if len(said) == 3 else 1 / 0
+
+    monkeypatch.setattr(learning, "RETRY_CYCLES", 0)
+    monkeypatch.setattr(learning, "train", train)
+    Runs(fleet.store).add([a_run(n) for n in range(120)])
+    await cycle_until(lambda _: len(said) == 3 and warnings["training"] is None)
+    assert said[0] is None and "training failed" in said[1] and said[1] == said[2]
+
+
+async def test_a_history_that_cannot_be_stored_is_one_trouble_until_it_is(setup, fleet, monkeypatch):
+    said, tries = [], []
+
+    async def history(*_):
+        return [a_run(1)], "1 0 1"
+
+    def add(runs, found, real=Runs.add):
+        tries.append(len(said))
+        return real(runs, found) if len(tries) == 3 else 1 / 0
+
+    monkeypatch.setattr(learning, "RETRY_CYCLES", 0)
+    monkeypatch.setattr(learning.Pool, "schedds", lambda _: asyncio.sleep(0, ["s"]))
+    monkeypatch.setattr(learning.Pool, "history", history)
+    monkeypatch.setattr(Runs, "add", add)
+    learner = Learner(setup, fleet, lambda topic, text: said.extend([bool(text)] * (topic == "learning")))
+    task = asyncio.create_task(learner.run())
+    async with asyncio.timeout(60):
+        for cycle in count():
+            if said[-2:] == [True, False] and len(tries) == 3:
+                break
+            # The schedd is asked only now and then.
+            for schedd in learner._historian._schedds.values():
+                schedd.stirred, schedd.rests_until = cycle % 20 == 0, 0
+            await learner.forecast(PoolView())
+            await asyncio.sleep(0.005)
+    task.cancel()
+    await asyncio.wait([task])
+    assert said[said.index(True) :] == [True, True, False]
 
 
 async def test_a_model_file_is_missed_only_if_there_was_one(setup, fleet, cycle_until, warnings):
