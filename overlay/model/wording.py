@@ -15,6 +15,8 @@ def span(seconds: float) -> str:
 
 
 def moment(unix_time: float) -> str:
+    if not 0 <= unix_time < 2**37:  # as after a job that declares a million years
+        return "a time out of range"
     return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 

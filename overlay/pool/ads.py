@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,9 @@ LARGEST = 2**50
 UNREADABLE = (ClassAdException, ValueError, RuntimeError, OverflowError)
 # The bindings give up on an expression that is a few hundred operators deep, and some negotiators do not.
 LONGEST_CHAIN = 100
+# Names are stored as keys, of which PostgreSQL refuses long ones.
+LONGEST_NAME = 500
+LONGEST_RUN_S, CLOCK_SKEW_S = 366 * 86400, 86400
 
 
 def plain(value: Any) -> bool | int | float | str | None:
@@ -49,6 +53,12 @@ def as_count(found: object) -> int:
     return max(0, found if type(found) is int else int(as_number(found) or 0)) if found else 0
 
 
+def as_time(found: object, within_s: float = 20 * LONGEST_RUN_S) -> int:
+    """Of something that has happened, or 0. A job's owner can set even the times that HTCondor keeps."""
+    at = as_count(found)
+    return at if -CLOCK_SKEW_S < time.time() - at < within_s else 0
+
+
 def number(ad: ClassAd, name: str) -> float | None:
     return as_number(value(ad, name))
 
@@ -56,6 +66,11 @@ def number(ad: ClassAd, name: str) -> float | None:
 def text(ad: ClassAd, name: str) -> str:
     found = value(ad, name)
     return found if isinstance(found, str) else ""
+
+
+def label(ad: ClassAd, name: str) -> str:
+    """Text that names something, and may be stored or shown."""
+    return text(ad, name)[:LONGEST_NAME]
 
 
 def source(ad: ClassAd, name: str) -> str:
@@ -101,9 +116,10 @@ def references(ad: ClassAd, name: str) -> tuple[set[str], set[str]]:
 
 
 def _names_reached(ad: ClassAd, name: str) -> list[str]:
-    found = [name]
+    found, seen = [name], {name}
     for reference in found:
-        found += set(expressions.names(source(ad, reference.removeprefix("my.")).lower())) - set(found)
+        found += (new := set(expressions.names(source(ad, reference.removeprefix("my.")).lower())) - seen)
+        seen |= new
     return found[1:]
 
 
@@ -127,5 +143,5 @@ def startd_in(slot_name: str) -> str:
 
 def drone_in(slot_name: str, instance: str) -> str | None:
     """Our drone, if any, in a name like `slot1_2@DRONE@host`."""
-    parts = slot_name.split("@")
+    parts = slot_name[:LONGEST_NAME].split("@")
     return parts[1] if len(parts) == 3 and parts[1].startswith(f"{instance}.") and parts[1].count(".") == 3 else None

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import htcondor2
 from classad2 import ClassAd
 from msgspec.structs import replace
 
-from overlay.pool import ads, leeway
+from overlay.pool import ads, effort, leeway
 from overlay.pool.messages import Leeway, WorkflowView
+from overlay.pool.sieve import Query
 from overlay.pool.submissions import requests_of
 
 SCHEDULER_UNIVERSE = 7
@@ -74,8 +74,8 @@ class DagMen:
     def __bool__(self) -> bool:
         return bool(self._jobs)
 
-    def refresh(self, schedd: htcondor2.Schedd) -> None:
-        found = schedd.query(f"JobUniverse == {SCHEDULER_UNIVERSE}", list(PROJECTION))
+    def refresh(self, query: Query) -> None:
+        found = query(f"JobUniverse == {SCHEDULER_UNIVERSE}", list(PROJECTION))
         self._jobs = {ad["ClusterId"]: _dagman(ad) for ad in found}
         self._lineages = {}
         # A DAGMan job is older than its nodes, so each finds the lineage of the one above it, and there is no circle.
@@ -121,7 +121,8 @@ def _dagman(ad: ClassAd) -> DagMan:
     def count(name: str) -> int:
         return ads.as_count(ads.value(ad, name))
 
-    queued_at = count("QDate")
+    effort.tame(ad)
+    queued_at = ads.as_time(count("QDate"))
     return DagMan(
         link=link_of(ad),
         leeway=leeway.leeway_of(ad, queued_at),
@@ -133,7 +134,7 @@ def _dagman(ad: ClassAd) -> DagMan:
         arguments=(ads.text(ad, "Arguments") or ads.text(ad, "Args"))[:LONGEST_TEXT],
         owner=ads.text(ad, "Owner"),
         group=requests_of(ad).group,
-        user=ads.text(ad, "AcctGroupUser"),
+        user=ads.label(ad, "AcctGroupUser"),
     )
 
 

@@ -9,9 +9,10 @@ from classad2 import ClassAd
 from overlay.model.gang import Address, Gang, address_in
 from overlay.model.job import JobClass
 from overlay.model.resources import NOTHING, Resources
-from overlay.pool import ads
+from overlay.pool import ads, effort
 from overlay.pool.matching import Matcher
-from overlay.pool.queue import IDLE, OF_GANGS, JobId, Queue, Waiting
+from overlay.pool.queue import IDLE, OF_GANGS, Queue, Waiting
+from overlay.pool.scan import JobId
 
 
 class Seen(NamedTuple):
@@ -50,6 +51,8 @@ def gangs_in(queue: Queue, matcher: Matcher) -> Iterator[Seen]:
         try:
             if not address_in(name := str(Address(queue.name, cluster))):
                 raise ValueError("its schedd's name has a character that a drone cannot advertise")
+            if cause := next(filter(None, (effort.tame(ClassAd(repr(ad))) for ad in found)), ""):
+                raise ValueError(cause)
             members = {job: reader.member(job, ad) for job, ad in zip(ids, found, strict=True)}
         except ads.UNREADABLE as error:
             queue.unreadable |= dict.fromkeys(ids, str(error))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import htcondor2
 import msgspec
@@ -11,17 +12,17 @@ from msgspec.structs import replace
 
 from overlay.model.history import JobRun
 from overlay.model.wording import one_line
-from overlay.pool import ads
+from overlay.pool import ads, effort
+from overlay.pool.ads import CLOCK_SKEW_S, LONGEST_RUN_S
 from overlay.pool.inputs import READS, reads_in
 from overlay.pool.messages import History, JobRead, ReadHistory
 from overlay.pool.queue import RUNNING, UNIVERSES
+from overlay.pool.sieve import Sieve
 from overlay.pool.submissions import SUBMISSION_PROJECTION, shape_of, submission_of
 
 MOST_JOBS = 30_000
 MOST_MISSED = 200
 COMPLETED, HELD = 4, 5
-LONGEST_RUN_S = 366 * 86400
-CLOCK_SKEW_S = 86400
 RAN = f"member(JobUniverse, {{{str(UNIVERSES)[1:-1]}}}) && JobCurrentStartDate > 0"
 PLACE = ("ClusterId", "ProcId", "JobCurrentStartDate")
 NAMES = ("DAGNodeName", "JobBatchName", "JobDescription")
@@ -48,6 +49,7 @@ class Histories:
     def __init__(self, address: str) -> None:
         self._address = address
         self._locations: dict[str, ClassAd] = {}
+        self._sieves: dict[str, Sieve] = {}
         self._left: set[str] = set()  # the schedds that have had a job to write into their history
 
     def schedds(self) -> list[str]:
@@ -61,9 +63,11 @@ class Histories:
         # It is looked up again after a failure: a schedd that restarts may listen elsewhere.
         schedd = htcondor2.Schedd(location := self._locations.pop(asked.schedd))
         # The queue comes first, so that a job which is not there is in the history.
-        queued = _queued(schedd, asked)
+        queued = _queued(schedd, asked, sieve := self._sieves.setdefault(asked.schedd, Sieve()))
         # A history is read from its end, across rotated files. If the cursor's job has left it, all of it is new.
-        found = schedd.history(RAN, list(PROJECTION), match=MOST_JOBS, since=_since(asked.cursor))
+        found = sieve.ask(partial(schedd.history, match=MOST_JOBS, since=_since(asked.cursor)), RAN, PROJECTION)
+        for ad in (*queued, *found):
+            effort.tame(ad)
         cursor = next(filter(None, map(_cursor, found)), asked.cursor or "")
         if set(asked.missed[:MOST_MISSED]) - {ads.text(ad, "GlobalJobId") for ad in queued}:
             self._left.add(asked.schedd)
@@ -102,13 +106,13 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
     restarts = max(0, number("NumShadowStarts") - 1)
     # The last attempt of a job that saves its state is only the rest of it.
     resumed = restarts and ads.source(ad, "SuccessCheckpointExitCode")
-    slot = ads.text(ad, "LastRemoteHost") or ads.text(ad, "RemoteHost")
+    slot = ads.label(ad, "LastRemoteHost") or ads.label(ad, "RemoteHost")
     drone, signalled = ads.drone_in(slot, instance), ads.value(ad, "ExitBySignal") is True
     cpu_s = number("RemoteUserCpu") + number("RemoteSysCpu")
     # A job that is killed takes its last minutes' use with it.
     counted = completed and ads.number(ad, "RemoteUserCpu") is not None and cpu_s >= 0
     last = JobRun(
-        job=ads.text(ad, "GlobalJobId") or f"{schedd}#{number('ClusterId'):.0f}.{number('ProcId'):.0f}#",
+        job=ads.label(ad, "GlobalJobId") or f"{schedd}#{number('ClusterId'):.0f}.{number('ProcId'):.0f}#",
         submission=submission_of(ad),
         shape=shape_of(drone),
         drone=drone or "",
@@ -121,7 +125,7 @@ def runs_in(ad: ClassAd, schedd: str, instance: str, now: float) -> Iterator[Job
         node=slot.rpartition("@")[2] or None,
         exit_code=_whole(ad, "ExitCode") if completed and not signalled else None,
         exit_signal=_whole(ad, "ExitSignal") if completed and signalled else None,
-        queued_at=None if restarts else number("QDate") or None,
+        queued_at=queued_at if not restarts and 0 < (queued_at := number("QDate")) <= started_at else None,
         bytes_in=_transferred(ad, "TransferInputStats", "BytesRecvd"),
         bytes_out=_transferred(ad, "TransferOutputStats", "BytesSent"),
         read_s=min(ran_s, sum(read.seconds for read in reads_in(ad))) or None,
@@ -142,7 +146,7 @@ def _whole(ad: ClassAd, name: str) -> int | None:
 def _reads(ad: ClassAd, instance: str) -> Iterator[JobRead]:
     for read in reads_in(ad):
         if drone := ads.drone_in(ads.text(ad, "LastRemoteHost"), instance):
-            yield drone.split(".")[1], ads.number(ad, "JobCurrentStartDate") or 0, read
+            yield drone.split(".")[1], ads.as_time(ads.value(ad, "JobCurrentStartDate")), read
 
 
 def _transferred(ad: ClassAd, by_protocol: str, in_all: str) -> int | None:
@@ -155,7 +159,7 @@ def _transferred(ad: ClassAd, by_protocol: str, in_all: str) -> int | None:
     return None if (found := _whole(ad, in_all)) is None else max(0, found)
 
 
-def _queued(schedd: htcondor2.Schedd, asked: ReadHistory) -> list[ClassAd]:
+def _queued(schedd: htcondor2.Schedd, asked: ReadHistory, sieve: Sieve) -> list[ClassAd]:
     """Held jobs stay in the queue, as do completed ones whose output waits to be fetched."""
     if asked.missed:
         which = f"member(GlobalJobId, {{{', '.join(map(quote, asked.missed[:MOST_MISSED]))}}})"
@@ -163,7 +167,7 @@ def _queued(schedd: htcondor2.Schedd, asked: ReadHistory) -> list[ClassAd]:
         which = f"JobStatus == {COMPLETED} || JobStatus == {HELD}"
     else:
         return []
-    return list(schedd.query(f"{RAN} && ({which})", list(PROJECTION), limit=MOST_JOBS))
+    return sieve.ask(partial(schedd.query, limit=MOST_JOBS), f"{RAN} && ({which})", PROJECTION)
 
 
 def _cursor(ad: ClassAd) -> str | None:

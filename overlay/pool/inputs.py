@@ -8,7 +8,8 @@ from classad2 import ClassAd
 
 from overlay.model.data import Federation, Inputs, Read
 from overlay.pool import ads
-from overlay.pool.queue import JobId, Queue
+from overlay.pool.queue import Queue
+from overlay.pool.scan import JobId
 from overlay.storage.locator import Locator
 
 # How long a look waits for new answers: in the daemon, and in a command, which looks only once.

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ from overlay.pool.queue import Profile, Waiting, requested
 
 # An expression may read the clock, so even an unchanged pair is matched again now and then.
 REMEMBER_S = 60
+MOST_CLAUSES = 5  # that are named as failing at one shape
 # condor_submit adds these to Requirements. They are reported as amounts instead.
 SIZE_CLAUSE = re.compile(r"TARGET\.(Cpus|Memory|Disk|GPUs) >= Request\1", re.IGNORECASE)
 IMAGE_CLAUSE = re.compile(r"TARGET\.Has(Container|SIF|SandboxImage|DockerURL)", re.IGNORECASE)
@@ -131,14 +133,21 @@ class Matcher:
         if ads.matches(ad, slot) is None:
             yield "Requirements: they cannot be evaluated, as when they are circular or nested too deeply"
         elif not _holds("MY.Requirements", ad, slot):
-            for clause in expressions.clauses(ads.source(ad, "Requirements") or "undefined"):
-                said = SIZE_CLAUSE.fullmatch(clause) or (lacks_runtime and IMAGE_CLAUSE.fullmatch(clause))
-                if said or _holds(clause, ad, slot):
-                    continue
-                if PLUGIN_CLAUSE.fullmatch(clause):
-                    yield "data: it has root:// files, and the site has no `data` or no working xrdcp"
-                else:
-                    yield one_line(f"Requirements: {clause} is not true{_values_read(clause, ad, slot)}", 600)
+            try:
+                yield from islice(_failing_clauses(ad, slot, lacks_runtime=lacks_runtime), MOST_CLAUSES)
+            except ads.UNREADABLE:
+                yield "Requirements: they are not true, and too odd to take apart"
+
+
+def _failing_clauses(ad: ClassAd, slot: ClassAd, *, lacks_runtime: bool) -> Iterator[str]:
+    for clause in expressions.clauses(ads.source(ad, "Requirements") or "undefined"):
+        said = SIZE_CLAUSE.fullmatch(clause) or (lacks_runtime and IMAGE_CLAUSE.fullmatch(clause))
+        if said or _holds(clause, ad, slot):
+            continue
+        if PLUGIN_CLAUSE.fullmatch(clause):
+            yield "data: it has root:// files, and the site has no `data` or no working xrdcp"
+        else:
+            yield one_line(f"Requirements: {clause} is not true{_values_read(clause, ad, slot)}", 600)
 
 
 def _offer_ad(offer: Offer) -> ClassAd:

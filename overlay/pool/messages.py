@@ -138,6 +138,7 @@ class JobReport(Struct, frozen=True, kw_only=True):
     mode: Mode | str | None = None  # its reduced one, or what is wrong with that
     reduced: bool = False  # it is told to run in that
     gang: Gang | None = None  # if it is a parallel job that waits
+    ignored: tuple[str, ...] = ()  # a sentence for each attribute that is of no use as it is written
 
 
 class Right(Struct, frozen=True):

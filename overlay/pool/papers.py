@@ -62,7 +62,8 @@ class _PaperQueue(Queue):
     def schedd(self) -> Any:
         return self
 
-    def query(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
+    def query(self, constraint: str, projection: Sequence[str], limit: int = -1) -> list[ClassAd]:
+        """With no regard to a limit."""
         test, names = ExprTree(constraint), [*projection, *_names(f"={constraint}")]
         found = (as_ad(paper, names) for paper in self._papers)
         return [ad for ad in found if ads.plain(test.eval(ad)) is True]

@@ -11,8 +11,9 @@ from classad2 import quote
 from overlay.model.job import JobClass
 from overlay.pool.matching import Matcher
 from overlay.pool.messages import NO_SHAPE, Steer
-from overlay.pool.queue import JobId, Queue
+from overlay.pool.queue import Queue
 from overlay.pool.routing import Edit, Lease, edit_jobs
+from overlay.pool.scan import JobId
 from overlay.pool.watcher import Watcher
 
 # An expression, so that it is undefined once the job has started or the daemon has died.
@@ -54,11 +55,13 @@ class Reasons:
         told = self._told[queue.name] = {}
         due: dict[tuple[str, int], list[JobId]] = {}
         settled_before = lease.now - STANDS_PER_JOB_S * len(queue.waiting)
-        for job_id, reason, tries in self._wanted(queue, request.reasons, request.parts):
-            told[job_id] = last = before.get(job_id, NEVER)
-            changed = last.tries != tries or (last.reason != reason and last.at <= settled_before)
-            if changed or last.expires_at < lease.renew_before:
-                due.setdefault((reason, tries), []).append(job_id)
+        for ids, reason, tries in self._wanted(queue, request.reasons, request.parts):
+            its = {job_id: before.get(job_id, NEVER) for job_id in ids}
+            told |= its
+            for last in set(its.values()):
+                changed = last.tries != tries or (last.reason != reason and last.at <= settled_before)
+                if changed or last.expires_at < lease.renew_before:
+                    due.setdefault((reason, tries), []).extend(job_id for job_id in ids if its[job_id] == last)
         left = MOST_JOBS
         for reason, tries in sorted(due, key=lambda key: min(told[job].at for job in due[key]))[:MOST_EDITS]:
             ids = sorted(due[reason, tries], key=lambda job: told[job].at)[:left]
@@ -76,27 +79,27 @@ class Reasons:
 
     def _wanted(
         self, queue: Queue, reasons: Mapping[str, str], parts: Mapping[str, Mapping[int, str]]
-    ) -> Iterator[tuple[JobId, str, int]]:
+    ) -> Iterator[tuple[list[JobId], str, int]]:
         watcher = self._watcher
         known = self._diagnoses if self._diagnosed_by is watcher.matcher else {}
         self._diagnoses = {key: text for key, text in known.items() if key in watcher.members}
         self._diagnosed_by, most = watcher.matcher, len(self._diagnoses) + MOST_DIAGNOSES
         for job_class, home, ids in watcher.members.values():
             its_parts = parts.get(job_class.id, {})
-            for job_id in ids if home is queue else ():
-                job, reason = queue.waiting.get(job_id), reasons.get(its_parts.get(job_id[0], job_class.id))
+            for job, group in queue.alike(ids) if home is queue else ():
+                reason = reasons.get(its_parts.get(group[0][0], job_class.id))
                 # Another instance that has routed it knows better.
-                if job is None or reason is None or (job_class.own_route and not job.marks.is_owners):
+                if reason is None or (job_class.own_route and not job.marks.is_owners):
                     continue
                 if reason == NO_SHAPE:
                     if job_class.id not in self._diagnoses and len(self._diagnoses) < most:
-                        self._diagnoses[job_class.id] = self._diagnosis(queue, job_id, job_class)
+                        self._diagnoses[job_class.id] = self._diagnosis(queue, group[0], job_class)
                     reason = self._diagnoses.get(job_class.id, reason)
-                yield job_id, reason, job.tries
+                yield group, reason, job.tries
         for (schedd, _), (gang, members) in watcher.gangs.items():
             if schedd == queue.name and gang.id in reasons:
-                yield from ((job_id, reasons[gang.id], job.tries) for job_id, job in members.items())
-        yield from ((job_id, UNREADABLE, -1) for job_id in queue.unreadable)
+                yield from (([job_id], reasons[gang.id], job.tries) for job_id, job in members.items())
+        yield list(queue.unreadable), UNREADABLE, -1
 
     def _diagnosis(self, queue: Queue, job_id: JobId, job_class: JobClass) -> str:
         obstacles = self._watcher.matcher.obstacles(queue.waiting[job_id], job_class)

@@ -12,7 +12,8 @@ from overlay.model.plan import Route
 from overlay.model.wording import one_line, span
 from overlay.pool import modes
 from overlay.pool.marks import Marks, WrittenRoute
-from overlay.pool.queue import JobId, Queue, Waiting
+from overlay.pool.queue import Queue, Waiting
+from overlay.pool.scan import JobId
 from overlay.pool.selection import selecting
 
 # An edit costs a schedd a look at each of its jobs, and a write for each that it picks. These bound one batch.
@@ -176,8 +177,8 @@ def _commit(queue: Queue, edits: dict[Edit, list[JobId]], batch: list[Change]) -
         edit_jobs(queue.schedd, edit, edits[edit])
     queue.restarted.clear()
     for change in batch:
-        for job_id in change.ids:
-            queue.waiting[job_id] = queue.waiting[job_id]._replace(marks=change.marks)
+        for job, ids in queue.alike(change.ids):
+            queue.waiting |= dict.fromkeys(ids, job._replace(marks=change.marks))
 
 
 def edit_jobs(schedd: htcondor2.Schedd, edit: Edit, ids: list[JobId]) -> None:

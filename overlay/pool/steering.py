@@ -14,9 +14,10 @@ from overlay.pool import routing
 from overlay.pool.board import board_ad
 from overlay.pool.messages import CANNOT_ORDER, REFUSES_EDITS, Screening, Steer
 from overlay.pool.orders import Orders, wanted_orders
-from overlay.pool.queue import JobId, Queue, Waiting
+from overlay.pool.queue import Queue, Waiting
 from overlay.pool.reasons import Reasons
 from overlay.pool.routing import Change, Lease
+from overlay.pool.scan import JobId
 from overlay.pool.watcher import Watcher
 
 # A route lasts two to three steps, and is renewed when less than one is left. A step is the longest of these.
@@ -63,8 +64,8 @@ class Steering:
     def order(self, request: Steer, cycle_s: float) -> Iterator[str]:
         watcher, orders = self._watcher, wanted_orders(request.orders, request.drains, request.braked)
         watcher.drained, watcher.braked = frozenset(request.drains), frozenset(request.braked)
-        # A job that we cannot see or edit would wait for its route for ever.
-        blind = any(q.error or q.unreadable or q.refused_at is not None for q in watcher.queues.values())
+        # A job that we cannot see or edit would wait for its route for ever. An unreadable one spoils it for no other.
+        blind = any(q.error or q.refused_at is not None for q in watcher.queues.values())
         screening = Screening.NONE if blind or not watcher.queues else request.screening
         taken = self._orders.post(
             watcher.collector, watcher.instance, orders, cycle_s=cycle_s, drones=watcher.drones, screening=screening
@@ -96,13 +97,13 @@ class Steering:
                 continue
             parts = request.parts.get(job_class.id, {})
             alike: dict[tuple[str, bool, bool, tuple[object, ...]], list[JobId]] = {}
-            for job_id in ids:
-                if (job := queue.waiting.get(job_id)) and not (unjudged and (job_class.id, job_id[0]) in unjudged):
-                    part, state = parts.get(job_id[0], job_class.id), (job.starts, job.tries, job.marks, job.outrun_s)
+            for job, group in queue.alike(ids):
+                if (job_class.id, cluster := group[0][0]) not in unjudged:
+                    part, state = parts.get(cluster, job_class.id), (job.starts, job.tries, job.marks, job.outrun_s)
                     reduced = job.marks.reduced and job.keeps_its_mode
                     if part in due_before and (terms := self._watcher.reducible(queue, job)):
                         reduced = terms.first_deadline < due_before[part]
-                    alike.setdefault((part, _is_screened(job, request.screening), reduced, state), []).append(job_id)
+                    alike.setdefault((part, _is_screened(job, request.screening), reduced, state), []).extend(group)
             for (part, screened, reduced, _), group in alike.items():
                 job, route = queue.waiting[group[0]], routes.get(part)
                 fallback_s = self._watcher.matcher.fallback_s(job, job_class)

@@ -29,7 +29,7 @@ def requests_of(ad: ClassAd) -> Submission:
     cores, memory_mb, gpus, *limits_s = (_as_submitted(ads.source(ad, name)) for name in _AMOUNTS)
     return Submission(
         owner=ads.text(ad, "Owner"),
-        group=ads.text(ad, "AcctGroup") or ads.text(ad, "AccountingGroup").rpartition(".")[0],
+        group=ads.label(ad, "AcctGroup") or ads.label(ad, "AccountingGroup").rpartition(".")[0],
         cores=max(1, cores),
         memory_mb=memory_mb,
         gpus=gpus,
@@ -39,7 +39,7 @@ def requests_of(ad: ClassAd) -> Submission:
 
 def as_run_by(requests: Submission, user: str, executable: str, arguments: str, old_arguments: str) -> Submission:
     return describe(
-        owner=user or requests.owner,
+        owner=user[: ads.LONGEST_NAME] or requests.owner,
         group=requests.group,
         executable=executable,
         arguments=arguments or old_arguments,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import chain
 
 import htcondor2
 from classad2 import ClassAd
@@ -17,7 +18,8 @@ from overlay.pool.gangs import Seen, gangs_in
 from overlay.pool.inputs import Homes
 from overlay.pool.matching import Matcher
 from overlay.pool.messages import Interest, Leeway, Members, NodeJobs, PoolView, WorkflowView
-from overlay.pool.queue import JobId, Queue, Running, Waiting
+from overlay.pool.queue import Queue, Running, Waiting
+from overlay.pool.scan import JobId
 from overlay.pool.slots import Slots
 
 # A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
@@ -131,7 +133,10 @@ class Watcher:
         limits: dict[JobId, tuple[float | None, float | None]] = {}
         reducible: dict[JobId, Reducible] = {}
         has_defaults, inputs = bool(self.matcher.interest.max_delays_s), self.homes.of(queue)
-        for job_id, job in queue.waiting.items():
+        # The first of the jobs that share a record stands for them all.
+        stands_for = {ids[0]: ids for _, ids in queue.alike(queue.waiting)}
+        for job_id in stands_for:
+            job = queue.waiting[job_id]
             timing: tuple[object, ...] = ()
             if job.link and (lineage := queue.dagmen.lineage(job.link)):
                 timing = (lineage.workflow,)  # the daemon, which has the graph, tells its nodes apart
@@ -163,7 +168,7 @@ class Watcher:
                 start_by, deadline = (min(filter(None, (limits[i][n] for i in ids)), default=None) for n in (0, 1))
             job_class = JobClass(
                 id=ads.digest(queue.name, alike_in),
-                count=len(ids),
+                count=sum(len(stands_for[job_id]) for job_id in ids),
                 need=fit.need or Resources(1),
                 runtime_s=runtime_s,
                 basis=basis,
@@ -182,7 +187,7 @@ class Watcher:
                 inputs=mean_of([inputs[job_id] for job_id in ids]) if ids[0] in inputs else None,
                 reducible=together([reducible[job_id] for job_id in ids]) if ids[0] in reducible else None,
             )
-            yield job_class, ids
+            yield job_class, list(chain.from_iterable(map(stands_for.__getitem__, ids)))
 
     def _workflows(self) -> dict[str, WorkflowView]:
         views: dict[str, WorkflowView] = {}

@@ -9,7 +9,7 @@ from overlay.pool import watcher
 from overlay.pool.messages import Interest, Leeway
 from overlay.pool.queue import Queue
 
-QUEUED_AT = 1_800_000_000
+QUEUED_AT = 1_700_000_000
 
 
 @pytest.fixture
@@ -19,7 +19,9 @@ def workflow(monkeypatch):
         dagman = ClassAd(f"[ClusterId = 1; {both}; {of_dagman}]")
         node = f'ClusterId = 2; JobStatus = 1; DAGManJobId = 1; DAGNodeName = "a"; RequestCpus = 1; {both}'
         procs = [f"[{node}; ProcId = {n}; {own}]" for n, own in enumerate(of_procs)]
-        schedd = SimpleNamespace(query=lambda asked, _: [*map(ClassAd, procs)] if "JobStatus" in asked else [dagman])
+        schedd = SimpleNamespace(
+            query=lambda asked, *_, **__: [*map(ClassAd, procs)] if "JobStatus" in asked else [dagman]
+        )
         slots = SimpleNamespace(asked_of_jobs=set, kinds={}, drones={}, busy={}, foreign=[], dead_nodes=[])
         monkeypatch.setattr(Queue, "schedd", schedd)
         monkeypatch.setattr(watcher, "Slots", lambda *_: slots)
