@@ -1,5 +1,6 @@
 """Machines that are paid for and that the pool does not show. Unlike a batch job, nothing else may ever end them."""
 
+import math
 from collections.abc import Iterable
 
 from overlay.model.drone import Drone
@@ -18,11 +19,12 @@ class Absences:
         self._absent_s: dict[str, float] = {}
         self._noted_at: float | None = None
 
-    def note(self, absent: Iterable[str], now: float) -> None:
-        """Any other drone begins again from nothing."""
-        step_s, before = 0 if self._noted_at is None else now - self._noted_at, self._absent_s
-        self._absent_s = {name: before[name] + step_s if name in before else 0 for name in absent}
-        self._noted_at = now
+    def note(self, absent: Iterable[str], now: float, seen_at: float = math.inf) -> None:
+        """Any other drone begins again from nothing. Time counts only up to when the pool was last seen."""
+        seen_at = min(seen_at, now)
+        step_s, before = 0 if self._noted_at is None else seen_at - self._noted_at, self._absent_s
+        self._absent_s = {name: before[name] + step_s if name in before else seen_at - now for name in absent}
+        self._noted_at = seen_at
 
     def interrupt(self) -> None:
         """The time until the next note is not counted: nobody has looked whether they were in the pool."""

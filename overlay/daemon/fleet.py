@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from overlay.config.budget import current_budget
 from overlay.config.schema import SiteConfig
 from overlay.config.token import redact
 from overlay.daemon.deferred import Deferred
@@ -20,6 +23,7 @@ from overlay.model.lifecycle import Report, Retire, advance
 from overlay.model.sickness import SickNode
 from overlay.model.site import Budget, Downtime, Site
 from overlay.model.wording import one_line
+from overlay.policy.allowance import Allowance
 from overlay.predict.health import Health
 from overlay.predict.throughput import Throughput
 from overlay.predict.waits import StartTimes
@@ -61,6 +65,7 @@ class Fleet:
         self.drones = {drone.name: drone for drone in store.open_drones()}  # the ended stay until their log is stored
         self.measured = 0  # how many drones have been closed with their energy
         self.planned_for: dict[str, Site] = {}  # by name, as the last plan saw them
+        self.pool_seen_at = math.inf  # by the monotonic clock: when the last look that succeeded began
         self.on_ended: list[Callable[[Drone], None]] = []
         self._changed: set[str] = set()
         self._logs: dict[str, str] = {}
@@ -149,6 +154,19 @@ class Fleet:
         self._events.append(Event(name, now, text))
         log.log(level, "%s %s", name, text, extra={"drone": name})
 
+    async def refusal(self, drone: Drone) -> str | None:
+        """The limit that this planned drone would pass. Surveys since its plan may have shown more than was known."""
+        if (site := self.planned_for.get(drone.site)) is None:
+            return None
+        known, budget, now = self.notes.sites[site.name], None, time.time()
+        if known.config.budget:
+            budget = current_budget(known.config.budget, now, known.first_seen_at)
+            budget = replace(budget, spent=await self.spent(site.name, budget, now))
+        shapes = {shape.name: replace(shape, paused=None, probing=False) for shape in site.shapes}
+        site = replace(site, shapes=tuple(shapes.values()), budget=budget, closed=None)
+        others = [other for other in self.live(site.name) if other.state is not State.PLANNED]
+        return Allowance(site, others, now).refusal(replace(shapes[drone.shape], walltime_s=drone.walltime_s))
+
     async def spent(self, site: str, budget: Budget, now: float) -> float:
         async with self._turn:
             if (key := (site, budget.starts_at)) not in self._closed_spending:
@@ -163,11 +181,14 @@ class Fleet:
     async def flush(self) -> None:
         """If this raises, nothing is lost: the next call writes it all."""
         # A write that has begun must keep its turn until it is done, even if its caller is cancelled.
-        await asyncio.shield(self._flush())
+        writing = asyncio.create_task(self._flush())
+        # Asking for the exception keeps asyncio from logging one whose caller has gone.
+        writing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(writing)
 
     async def _flush(self) -> None:
         async with self._turn:
-            changed = [(self.drones[name], self._logs.get(name)) for name in self._changed]
+            changed = [(self.drones[name], self._logs.get(name)) for name in sorted(self._changed)]
             told = list(self._events)
             noted = {key: _json(getattr(self.notes, key)) for key in self.notes.__struct_fields__}
             news = {key: value for key, value in noted.items() if self._saved_notes.get(key) != value}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,11 +14,22 @@ from overlay.daemon.absences import Absences
 from overlay.daemon.downtimes import Announcements, by_shape, present
 from overlay.daemon.fleet import Fleet
 from overlay.daemon.nurse import Nurse
+from overlay.daemon.watch import Watch
 from overlay.model.backoff import Backoff, back_off
-from overlay.model.drone import Drone, Outcome, State, shape_in_name
+from overlay.model.drone import Drone, Outcome, State, drone_name, shape_in_name
 from overlay.model.gang import address_in
 from overlay.model.history import EnergySource
-from overlay.model.lifecycle import Accepted, Listed, Phase, Rejected, Retire, Submitting, Unanswered, Unlisted
+from overlay.model.lifecycle import (
+    Accepted,
+    Listed,
+    Phase,
+    Rejected,
+    Retire,
+    Submitting,
+    Unanswered,
+    Unlisted,
+    overrules,
+)
 from overlay.model.resources import Resources
 from overlay.model.site import shape_key
 from overlay.model.wording import one_line
@@ -61,7 +73,9 @@ class SiteRunner:
         self._replan = replan
         self._sees_pool = sees_pool
         self._nurse = nurse
-        self._absences = Absences()
+        self._absences, self._watch = Absences(), Watch()
+        self._ends_known: set[str] = set()  # of the last listing
+        self._for_any_node: set[str] = set()
         self._announcements = Announcements(name)
         self._open: tuple[Place, Backend] | None = None
         self._stager: Stager | None = None
@@ -140,19 +154,21 @@ class SiteRunner:
         await self._fleet.flush()
 
     async def _tend(self, backend: Backend, grace_s: float) -> None:
+        asked_at = time.monotonic()
         try:
             rows = await backend.survey([drone.remote_id for drone in self._fleet.live(self.name) if drone.remote_id])
         except BaseException:
             self._absences.interrupt()
             raise
         machine = backend.machine if isinstance(backend, Machines) else None
-        await self._reconcile(rows, grace_s, machine)
+        await self._reconcile(rows, machine)
+        self._miss(rows, asked_at, grace_s, machine)
         self._retire_outwaited(rows)
         listed = [(drone, rows[drone.name]) for drone in self._fleet.live(self.name) if drone.name in rows]
         doomed = [row.remote_id for drone, row in listed if drone.retiring and row.phase is Phase.PENDING]
         if doomed:
             await self._cancel(backend, doomed[:BATCH], only_pending=True)
-        if stuck := [(drone, row) for drone, row in listed if _is_overdue(drone, row)][:BATCH]:
+        if stuck := [(drone, row) for drone, row in listed if self._is_overdue(drone, row, machine)][:BATCH]:
             for drone, _ in stuck:
                 self._fleet.report(drone.name, Retire("it has outlived its walltime"), time.time())
             await self._cancel(backend, [row.remote_id for _, row in stuck], only_pending=False)
@@ -164,6 +180,15 @@ class SiteRunner:
         ]
         if spent := spent + (self._deserted(listed, machine) if machine else []):
             await self._cancel(backend, spent[:BATCH], only_pending=False)
+
+    def _is_overdue(self, drone: Drone, row: Listed, machine: str | None) -> bool:
+        """By the site's own count, which a requeue resets. The walltime of an adopted drone is only a guess."""
+        elapsed_s = row.elapsed_s or 0
+        if machine or self._fleet.notes.sites[self.name].config.backend == "tardis":
+            # These keep no count, and their back ends go by our clock. If that is wrong, it must kill no job.
+            elapsed_s = min(elapsed_s, self._watch.running_s(drone.name))
+        running = row.phase is Phase.RUNNING and not row.suspended
+        return running and drone.submitted_at is not None and elapsed_s > drone.walltime_s + OVERDUE_S
 
     async def _cancel(self, backend: Backend, remote_ids: list[str], *, only_pending: bool) -> None:
         self._fleet.store.check_lead()
@@ -181,9 +206,8 @@ class SiteRunner:
         """The ids of the machines that never joined the pool, or have left it."""
         exempt = (Phase.LEAVING, Phase.PENDING) if machine == "pod" else (Phase.LEAVING,)
         absent = [(drone, row) for drone, row in listed if row.phase not in exempt and self._sees_pool()]
-        self._absences.note(
-            (drone.name for drone, _ in absent if not self._is_advertised(drone.name)), time.monotonic()
-        )
+        unseen = (drone.name for drone, _ in absent if not self._is_advertised(drone.name))
+        self._absences.note(unseen, time.monotonic(), self._fleet.pool_seen_at)
         found = []
         for drone, row in absent:
             design = self.setup.designs.get(drone.shape_key)
@@ -237,8 +261,16 @@ class SiteRunner:
             if joules:
                 self._fleet.tell(drone.name, f"cannot have drawn the {joules:.3g} J that {source} gives", time.time())
 
-    async def _reconcile(self, rows: Mapping[str, Listed], grace_s: float, machine: str | None) -> None:
+    async def _reconcile(self, rows: Mapping[str, Listed], machine: str | None) -> None:
         now = time.time()
+        ended = [name for name, row in rows.items() if row.phase is Phase.ENDED]
+        # A drone that was written off may have come, run and ended between two listings.
+        if closed := [name for name in ended if name not in self._ends_known and name not in self._fleet.drones]:
+            for name, outcome in (await asyncio.to_thread(self._fleet.store.outcomes, closed)).items():
+                if overrules(rows[name], outcome):
+                    await self._fleet.recall(name)
+                    self._fleet.report(name, rows[name], now)
+        self._ends_known = set(ended)
         for name, row in rows.items():
             if name not in self._fleet.drones and row.phase is not Phase.ENDED and not await self._fleet.recall(name):
                 self._fleet.add(self._stray(name, row, now), now)
@@ -247,10 +279,20 @@ class SiteRunner:
             self._fleet.report(name, row, now)
             if row.hopeless and (drone := self._fleet.drones.get(name)) and not drone.retiring:
                 self._fleet.give_up(drone, f"can never start at its site: {one_line(row.detail)}", now)
-        for drone in self._fleet.live(self.name):
-            if drone.name not in rows and not (machine == "vm" and now - (drone.submitted_at or 0) < NEW_VM_S):
-                unlisted = Unlisted(grace_s, self._is_advertised(drone.name), evicted=machine == "pod")
-                self._fleet.report(drone.name, unlisted, now)
+
+    def _miss(self, rows: Mapping[str, Listed], asked_at: float, grace_s: float, machine: str | None) -> None:
+        now, missing = time.time(), [drone for drone in self._fleet.live(self.name) if drone.name not in rows]
+        self._watch.note(rows, missing)
+        for drone in missing:
+            unlisted = Unlisted(
+                max(NEW_VM_S, 0 if drone.remote_id else grace_s) if machine == "vm" else grace_s,
+                self._is_advertised(drone.name),
+                evicted=machine == "pod",
+                missing_s=self._watch.missing_s(drone.name, asked_at),
+                new=machine == "vm" and now - (drone.submitted_at or 0) < NEW_VM_S,
+                never_came=self._watch.never_came(drone.name),
+            )
+            self._fleet.report(drone.name, unlisted, now)
 
     def _stray(self, name: str, row: Listed, now: float) -> Drone:
         shape_name = shape_in_name(name, self.setup.config.name, self.name) or ""
@@ -271,7 +313,11 @@ class SiteRunner:
 
     async def _launch(self, backend: Backend, name: str, deadline_s: float) -> None:
         fleet = self._fleet
+        refusal = await fleet.refusal(fleet.drones[name]) if name in fleet.drones else None
         if (drone := fleet.drones.get(name)) is None or drone.state is not State.PLANNED:
+            return
+        if refusal:
+            fleet.report(name, Retire(f"its site has no room for it after all: {refusal}"), time.time())
             return
         if fleet.notes.health.pause(drone.design, time.time()):
             full = fleet.notes.health.is_full(drone.design, time.time())
@@ -296,6 +342,8 @@ class SiteRunner:
             fleet.report(name, Retire("it could not be stored"), time.time())
             fleet.report(name, Rejected("never submitted"), time.time())
             raise
+        self._watch.submitted(name)
+        avoid: tuple[str, ...] = ()
         try:
             script = drone_script(
                 name,
@@ -307,9 +355,14 @@ class SiteRunner:
                 doubted=self._nurse.doubted_at(self.name) if self._nurse else (),
                 gang=address_in(drone.job_class),
             )
+            if self._nurse and name not in self._for_any_node:
+                avoid = tuple(self._nurse.avoided_at(self.name))
+            spec = DroneSpec(name=name, design=design, script=script, avoid=avoid)
             async with asyncio.timeout(deadline_s):
-                remote_id = await self._submit(backend, DroneSpec(name=name, design=design, script=script))
+                remote_id = await backend.launch(spec)
         except Refused as error:
+            if avoid and not isinstance(error, Full):
+                self._ask_for_any_node(drone, avoid)
             fleet.report(name, Rejected(str(error), full=isinstance(error, Full)), time.time())
         except SiteError as error:
             fleet.report(name, Unanswered(str(error)), time.time())
@@ -318,17 +371,19 @@ class SiteRunner:
         else:
             fleet.report(name, Accepted(remote_id), time.time())
 
-    async def _submit(self, backend: Backend, spec: DroneSpec) -> str:
-        """A site refuses to exclude a node that it no longer has, or the only one that would do."""
-        if self._nurse and (avoid := self._nurse.avoided_at(self.name)):
-            try:
-                return await backend.launch(replace(spec, avoid=tuple(avoid)))
-            except Full:
-                raise
-            except Refused as error:
-                told = f"is refused without {', '.join(avoid)}, and asks for any node: {one_line(str(error))}"
-                self._fleet.tell(spec.name, told, time.time())
-        return await backend.launch(spec)
+    def _ask_for_any_node(self, drone: Drone, avoided: tuple[str, ...]) -> None:
+        """A site refuses to exclude a node that it no longer has, or the only one that would do.
+
+        Another drone asks: were the refusal a mistake, one name would stand for two jobs, and hide one of them.
+        """
+        fleet, now = self._fleet, time.time()
+        if not fleet.drones[drone.name].retiring:
+            name = drone_name(self.setup.config.name, self.name, drone.shape, secrets.token_hex(5))
+            reason = f"it is refused without {', '.join(avoided)}, and {name} asks for any node"
+            fleet.report(drone.name, Retire(reason), now)
+            fleet.add(replace(drone, name=name), now)
+            self._for_any_node = {name, *(self._for_any_node & fleet.drones.keys())}
+            self.wake.set()
 
     def _planned(self) -> list[Drone]:
         return [drone for drone in self._fleet.live(self.name) if drone.state is State.PLANNED]
@@ -342,9 +397,3 @@ def _stopped_unseen(drone: Drone, row: Listed) -> bool:
     """A VM powers off in the same way whether its drone failed or not."""
     unseen = drone.joined_at is None and drone.submitted_at is not None and not drone.retiring
     return unseen and row.phase is Phase.ENDED and row.outcome is Outcome.DONE
-
-
-def _is_overdue(drone: Drone, row: Listed) -> bool:
-    """By the site's own count, which a requeue resets. The walltime of an adopted drone is only a guess."""
-    running = row.phase is Phase.RUNNING and not row.suspended
-    return running and drone.submitted_at is not None and (row.elapsed_s or 0) > drone.walltime_s + OVERDUE_S

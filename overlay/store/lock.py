@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from overlay.config.state import Postgres
@@ -16,7 +16,7 @@ from overlay.store.store import Store, StoreError
 def sole_daemon(state: Path) -> Iterator[None]:
     try:
         state.parent.mkdir(parents=True, exist_ok=True)
-        file = _lock_file(state).open("a+")
+        file = _lock_file(state).open("ab+", buffering=0)
     except OSError as error:
         raise StoreError(
             f"cannot write {error.filename}: {error.strerror}. Make it writable, or change `state`"
@@ -29,12 +29,13 @@ def sole_daemon(state: Path) -> Iterator[None]:
             time.sleep(0.05)
         else:
             file.seek(0)
-            holder = file.read().strip()
+            holder = file.read().decode(errors="replace").strip()
             raise StoreError(
                 f"another daemon ({holder}) is running on {state}. Stop it, or give this one its own state"
             )
-        file.truncate(0)
-        print(f"process {os.getpid()} on {os.uname().nodename}", file=file, flush=True)
+        with suppress(OSError):  # the lock holds without it, and the store says that the disk is full
+            file.truncate(0)
+            file.write(f"process {os.getpid()} on {os.uname().nodename}\n".encode())
         yield
 
 

@@ -1,10 +1,9 @@
 """The file beside the state that holds the trained models."""
 
-import os
 import stat
-import tempfile
 from pathlib import Path
 
+from overlay.files.writing import write_whole
 from overlay.store.store import StoreError
 
 MOST_BYTES = 256 * 2**20
@@ -34,14 +33,7 @@ class ModelFile:
             raise ValueError(error.strerror) from None
 
     def write(self, data: bytes) -> None:
-        """A reader finds the old file or the new one, whole, even after a crash."""
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{self.path.name}.", dir=self.path.parent) as folder:
-                with (draft := Path(folder, "draft")).open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self.path)
+            write_whole(self.path, data)
         except OSError as error:
             raise StoreError(f"cannot write {self.path}: {error.strerror}. Check the disk and its folder") from None

@@ -4,6 +4,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -16,7 +17,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import postgresql, sqlite
 
 from overlay.config.state import Postgres
-from overlay.model.drone import Drone
+from overlay.model.drone import Drone, Outcome
 from overlay.model.resources import Resources
 from overlay.store.engines import StoreError as StoreError
 from overlay.store.engines import postgres_engine, sqlite_engine, trouble
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 # PostgreSQL's lock for a change of the schema: any number that is ours alone.
 MIGRATING = 0x6F7665726C6179
+_TELLING = sa.insert(events)
 
 
 class NewerSchema(StoreError):
@@ -106,7 +108,7 @@ class Store:
 
     def open_drones(self) -> list[Drone]:
         """Those that live, or whose log is still to be fetched."""
-        query = sa.select(drones).where(drones.c.log.is_(None)).order_by(drones.c.requested_at)
+        query = sa.select(drones).where(drones.c.log.is_(None)).order_by(drones.c.requested_at, drones.c.name)
         with self.transaction() as connection:
             return [drone_in(row) for row in connection.execute(query)]
 
@@ -116,6 +118,13 @@ class Store:
                 return None
             told = sa.select(events.c.at, events.c.text).where(events.c.drone == name).order_by(events.c.id)
             return Story(drone_in(row), [(at, text) for at, text in connection.execute(told)], row.log)
+
+    def outcomes(self, names: Sequence[str]) -> dict[str, Outcome]:
+        """Of those that are known to have ended."""
+        query = sa.select(drones.c.name, drones.c.outcome).where(drones.c.outcome.is_not(None))
+        with self.transaction() as connection:
+            found = (connection.execute(query.where(drones.c.name.in_(batch))) for batch in batches(names))
+            return {name: Outcome(outcome) for rows in found for name, outcome in rows}
 
     def spent(self, site: str, since: float) -> tuple[float, float]:
         """Core-hours and money of the closed drones. A rolled-up day that `since` cuts counts in full."""
@@ -145,7 +154,7 @@ class Store:
             put(connection, drones, [_row(drone, log) for drone, log in changed])
             put(connection, notes, [{"key": key, "value": value} for key, value in noted.items()])
             if told:
-                connection.execute(sa.insert(events), [storable(event._asdict()) for event in told])
+                connection.execute(_TELLING, [storable(event._asdict()) for event in told])
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
@@ -180,8 +189,14 @@ def _driver(connection: sa.Connection) -> sqlite3.Connection:
 
 def put(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows := [storable(row) for row in rows]:
-        connection.execute(sa.delete(table).where(*(key == sa.bindparam(key.name) for key in table.primary_key)), rows)
-        connection.execute(sa.insert(table), rows)
+        for statement in _replacing(table):
+            connection.execute(statement, rows)
+
+
+@cache
+def _replacing(table: sa.Table) -> tuple[sa.Executable, ...]:
+    """Making a statement takes longer than running it."""
+    return sa.delete(table).where(*(key == sa.bindparam(key.name) for key in table.primary_key)), sa.insert(table)
 
 
 def add_up(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:

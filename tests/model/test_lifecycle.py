@@ -1,5 +1,8 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
+from pytest import approx
 
 from overlay.model.drone import Outcome, State, drone_name, shape_in_name
 from overlay.model.lifecycle import (
@@ -14,12 +17,14 @@ from overlay.model.lifecycle import (
     Unlisted,
     advance,
 )
-from tests.builders import HOUR, NOW, a_drone
+from overlay.model.site import Budget
+from overlay.policy.allowance import Allowance
+from tests.builders import HOUR, NOW, a_drone, a_site
 
 REPORTS = st.one_of(
     st.sampled_from([Submitting(), Accepted("7"), Rejected("no"), Unanswered("?"), Retire("go")]),
     st.builds(Listed, st.just("7"), st.sampled_from(Phase), st.none() | st.integers(0, 9999), st.integers(0, 8)),
-    st.builds(Unlisted, st.just(150), st.booleans()),
+    st.builds(Unlisted, st.just(150), st.booleans(), missing_s=st.integers(0, 400), never_came=st.booleans()),
     st.builds(Advertised, st.just(NOW + HOUR), st.booleans()),
 )
 
@@ -41,7 +46,7 @@ def test_any_report_may_follow_any_state(steps):
         assert before.state is State.PLANNED or drone.state is not State.PLANNED, "a name could be submitted twice"
         assert not (drone.retiring and drone.state in (State.BOOTING, State.SERVING))
         assert drone.retiring == (before.retiring or drone.retiring)
-        assert 0 <= drone.held_s(0, now) <= now - (drone.started_at or now)
+        assert 0 <= drone.held_s(0, now) <= now - (drone.started_at or now) + 1e-3
         if isinstance(report, Unanswered | Advertised) or getattr(report, "phase", None) is Phase.UNKNOWN:
             assert drone.state is not State.ENDED or before.state is State.ENDED
 
@@ -73,25 +78,48 @@ def test_a_draining_drone_that_is_requeued_stays_marked_for_removal():
 
 def test_an_unanswered_submission_counts_for_its_grace_period_and_no_longer():
     unsure = after(a_drone(State.PLANNED), (0, Submitting()), (0, Unanswered("timed out")), (1, Unlisted(150)))
-    assert after(unsure, (150, Unlisted(150))).state is State.SUBMITTED
-    lost = after(unsure, (152, Unlisted(150)))
+    assert after(unsure, (150, Unlisted(150, missing_s=149))).state is State.SUBMITTED
+    lost = after(unsure, (152, Unlisted(150, missing_s=151, never_came=True)))
     assert (lost.outcome, lost.held_s(0, NOW + 200), lost.died_young) == (Outcome.LOST, 0, True)
     assert after(lost, (500, Listed("7", Phase.RUNNING, 5))).state is State.BOOTING
 
 
 def test_one_listing_without_a_drone_does_not_end_it():
-    drone = after(a_drone(), (0, Unlisted(150)), (10, Listed("7", Phase.RUNNING, 70)), (60, Unlisted(150)))
+    drone = after(
+        a_drone(), (0, Unlisted(150)), (10, Listed("7", Phase.RUNNING, 70)), (60, Unlisted(150, missing_s=60))
+    )
     assert drone.state is State.SERVING
 
 
 def test_a_drone_that_keeps_reporting_to_the_pool_outlives_its_absence_at_the_site():
-    steps = [(s, r) for s in range(0, 600, 60) for r in (Advertised(None), Unlisted(150, advertised=True))]
-    assert after(a_drone(), *steps, (660, Unlisted(150, advertised=True))).state is State.SERVING
+    steps = [(s, r) for s in range(0, 600, 60) for r in (Advertised(None), Unlisted(150, advertised=True, missing_s=s))]
+    assert after(a_drone(), *steps, (660, Unlisted(150, advertised=True, missing_s=120))).state is State.SERVING
 
 
 def test_a_drone_that_lived_and_was_purged_unseen_is_charged_the_most_it_can_have_cost():
-    drone = after(a_drone(State.PENDING), (5 * HOUR, Unlisted(150)), (5 * HOUR + 30, Unlisted(150)))
+    drone = after(a_drone(State.PENDING), (5 * HOUR, Unlisted(150)), (5 * HOUR + 30, Unlisted(150, missing_s=30)))
     assert drone.held_s(0, NOW + 6 * HOUR) == HOUR
+
+
+def test_a_requeued_drone_is_charged_for_both_runs_and_may_still_spend_a_whole_walltime():
+    waiting = after(a_drone(age_s=0), (1000, Listed("7", Phase.PENDING)), (2000, Listed("7", Phase.PENDING)))
+    again = after(waiting, (3000, Listed("7", Phase.RUNNING, 100)))
+    site = replace(a_site(), budget=Budget(unit="core_hours", amount=99, starts_at=0, ends_at=2 * NOW))
+    assert Allowance(site, [again], NOW + 3000).committed == approx(4 * 3500 / HOUR)
+    assert after(again, (4000, Listed("7", Phase.ENDED, 500))).held_s(0, NOW + 4000) == 1500
+    assert after(waiting, (4000, Listed("7", Phase.ENDED, outcome=Outcome.CANCELLED))).held_s(0, NOW + 4000) == 1000
+
+
+@pytest.mark.parametrize("step_s", [-86400, -300, 86400])
+def test_a_step_of_the_clock_does_not_change_what_a_site_says_that_a_drone_has_run(step_s):
+    for drone in (a_drone(age_s=0), a_drone(State.PENDING, age_s=0)):
+        ended = after(drone, (600 + step_s, Listed("7", Phase.ENDED, 600)))
+        assert ended.held_s(NOW - HOUR, NOW + HOUR) == 600
+
+
+def test_a_drone_that_vanishes_after_the_clock_was_set_back_is_charged_its_walltime():
+    drone = after(a_drone(), (-86400, Unlisted(150)), (-86370, Unlisted(150, missing_s=30)))
+    assert drone.held_s(0, NOW) == HOUR
 
 
 def test_the_walltime_and_preemption_are_normal_ends():

@@ -83,6 +83,12 @@ def test_a_newer_schema_and_a_foreign_file_are_refused_untouched(path):
     assert notes.read_text() == "someone's notes\n" * 100
 
 
+def test_the_lock_holds_on_a_full_disk(path):
+    path.with_name(f"{path.name}.lock").symlink_to("/dev/full")
+    with sole_daemon(path):
+        assert daemon_runs(path)
+
+
 def test_the_lock_holds_under_any_name_of_the_state(path):
     (link := path.with_name("link.db")).symlink_to(path)
     with sole_daemon(path):

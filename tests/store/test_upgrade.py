@@ -68,7 +68,7 @@ def old_daemon(tmp_path):
         yield connection
 
 
-@pytest.mark.parametrize(("write", "schema"), [(False, "1"), (True, "3")])
+@pytest.mark.parametrize(("write", "schema"), [(False, "1"), (True, "4")])
 def test_it_opens_whole_and_only_a_writer_upgrades_it(tmp_path, old_daemon, write, schema):
     with Store(tmp_path / "state.db", write=write) as store:
         fleet, story = Fleet(store), store.story(CLOSED)
