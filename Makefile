@@ -1,9 +1,13 @@
 PYTHON ?= python3
+WORKERS ?= 8
 BIN := .venv/bin
 INPUTS := pyproject.toml requirements.txt
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt
 
-.PHONY: install demo lint test
+# With it, each of the hundreds of processes that the tests start would compile overlay anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo lint prepare test bench race chaos
 .DELETE_ON_ERROR:
 
 install: $(BIN)/overlay
@@ -18,16 +22,32 @@ lint: .venv/dev-tools
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck -s sh drones/*.sh site-configs/ssh/overlay-only
 
-# More workers than cores: the lab's tests mostly wait.
-test: lint
-	$(BIN)/pytest -n 4 --dist worksteal
+# The second step compiles once what each worker would. If either fails, a test fails later, and says why.
+prepare: .venv/dev-tools
+	-$(BIN)/python -m tests.programs
+	-$(BIN)/pytest --collect-only >/dev/null
+
+# Far more workers than cores, as the lab's tests mostly wait. numpy's idle threads would spin in every process.
+test: .venv/dev-tools
+	@$(MAKE) --no-print-directory --jobs=2 lint prepare
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --dist loadgroup --durations 20
+
+bench: install
+	@$(BIN)/python -m benchmarks.scale $(ROWS)
+
+race: install
+	$(BIN)/python -m benchmarks.race run
+
+chaos: install
+	$(BIN)/python -m benchmarks.chaos
 
 $(BIN)/overlay: $(INPUTS) | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
+	@$(BIN)/python -m compileall -q overlay
 	@touch $@
 
 .venv/dev-tools: $(BIN)/overlay
-	$(PIP_INSTALL) --editable '.[dev]'
+	$(PIP_INSTALL) --no-compile --editable '.[dev]'
 	@touch $@
 
 # Debian's python3 comes without pip. apt can fetch its wheel without root, into a state of our own.

@@ -1,3 +1,4 @@
+import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,10 @@ from hypothesis import settings
 from overlay.lab.lab import Lab
 from tests.harness import Overlay
 
+pytest_plugins = ["tests.order"]
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+Overlay.forks = True
 
 # No deadline: labs in other workers take the processor away at any moment.
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -44,6 +48,11 @@ def production_lab(request) -> Iterator[Lab]:
     with Lab(extra_condor_config=config) as lab:
         request.node.stash.setdefault(LABS, []).append(lab)
         yield lab
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk through all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

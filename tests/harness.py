@@ -17,13 +17,17 @@ from overlay.pool.client import Pool
 from overlay.pool.messages import Interest, Screening, Steer
 from overlay.pool.offer import offer
 from overlay.setup import load_setup
+from tests.forked import Forked
 
 
 class Overlay:
+    forks = False  # the tests set it; a benchmark measures the command as users start it
+
     def __init__(self, lab):
         self.lab = lab
         self.config = lab.config(cycle="1s")
         self.config["drone"]["idle_exit"] = "8s"
+        self.config["drone"]["condor_config"]["JAVA"] = ""  # or each drone starts a JVM, to learn its version
         self.site = self.config["sites"]["hpc"]
         self.shape = self.site["shapes"]["node"]
         self.path = lab.dir / "overlay.yaml"
@@ -34,11 +38,18 @@ class Overlay:
         self.path.write_text(yaml.safe_dump(self.config))
         return self.path
 
+    def spawn(self, *flags, **environment):
+        words = ["run", "-c", self.save(), *flags]
+        if self.forks and not environment:
+            self.process = Forked(words, self.log_file)
+            return
+        with self.log_file.open("a") as log:
+            command = [sys.executable, "-m", "overlay", *words]
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
+
     def start(self, *flags, **environment):
         starts = self.log.count("is watching")
-        with self.log_file.open("a") as log:
-            command = [sys.executable, "-m", "overlay", "run", "-c", self.save(), *flags]
-            self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
+        self.spawn(*flags, **environment)
         wait_for(lambda: self.log.count("is watching") > starts, "the daemon to start", 180)
 
     def stop(self, number=signal.SIGTERM):

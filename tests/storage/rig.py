@@ -42,7 +42,7 @@ def isolated(*installers):
         def outside(request):
             for install in installers:
                 install()
-            flags = "-q", "-p", "no:cacheprovider", "-p", "no:schemathesis", "--timeout=380"
+            flags = "-q", "-p", "no:cacheprovider", "--timeout=380"
             base = f"--basetemp={request.getfixturevalue('tmp_path')}/inside"
             command = in_own_network(sys.executable, "-m", "pytest", *flags, base, f"{request.path}::{test.__name__}")
             env = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}

@@ -1,8 +1,6 @@
 """Two daemons on one lab and one PostgreSQL, each with a folder and a log of its own."""
 
 from contextlib import contextmanager
-from subprocess import Popen
-from sys import executable
 
 from tests.harness import Overlay
 from tests.store.postgres import settings
@@ -14,10 +12,6 @@ class Member(Overlay):
         self.config |= settings(database, name, **postgres)
         self.config["drone"]["idle_exit"] = "10m"
         self.path, self.log_file = lab.dir / f"{name}.yaml", lab.log_dir / f"{name}.log"
-
-    def spawn(self, environment=None):
-        with self.log_file.open("a") as log:
-            self.process = Popen([executable, "-m", "overlay", "run", "-c", self.save()], stderr=log, env=environment)
 
     @property
     def terms(self):

@@ -1,6 +1,5 @@
 """Two real daemons, a real pool and Slurm, and a real PostgreSQL."""
 
-import os
 import signal
 import socket
 from contextlib import closing
@@ -56,7 +55,7 @@ def test_the_standby_takes_over_from_a_killed_leader_and_the_accounts_are_whole(
         systemd.bind(address := f"\0{lab.dir}")
         systemd.settimeout(180)
         one.start()
-        two.spawn(os.environ | {"NOTIFY_SOCKET": f"@{address[1:]}", "WATCHDOG_USEC": "30000000"})
+        two.spawn(NOTIFY_SOCKET=f"@{address[1:]}", WATCHDOG_USEC="30000000")
         heard = set()
         while not {"READY=1", "WATCHDOG=1"} <= heard:
             heard |= set(systemd.recv(999).decode().splitlines())
