@@ -1,10 +1,11 @@
-"""Photograph each view of the dashboard, wide and narrow: python -m tests.web.pictures FOLDER [SCENE...]"""
+"""Photograph each view of the dashboard, wide and narrow."""
 
 import asyncio
 import math
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import click
 
 from overlay.model.drone import Outcome
 from overlay.model.sickness import SickNode
@@ -85,6 +86,13 @@ async def photograph(name, folder):
                         await page.screenshot(path=file, full_page=True)
 
 
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("scenes", nargs=-1, type=click.Choice(list(SCENES)))
+def main(folder, scenes):
+    for scene in scenes or SCENES:
+        asyncio.run(photograph(scene, folder))
+
+
 if __name__ == "__main__":
-    for scene in sys.argv[2:] or SCENES:
-        asyncio.run(photograph(scene, Path(sys.argv[1])))
+    main()

@@ -10,7 +10,7 @@ import schemathesis
 from overlay.store.runs import Runs
 from overlay.web.app import all_routes
 from overlay.web.route import Role
-from tests.test_docs import ROOT
+from tests.docs.pages import ROOT
 from tests.web.rig import a_run
 from tests.web.test_api import waiting
 

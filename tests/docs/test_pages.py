@@ -1,12 +1,11 @@
 """The manual names only what exists."""
 
 import re
-from pathlib import Path
+
+import click
 
 from overlay.cli.main import main
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.docs.pages import PAGES, ROOT
 
 
 def test_links_lead_somewhere():
@@ -22,7 +21,7 @@ def test_links_lead_somewhere():
 def test_the_readme_lists_every_page_and_the_reference_every_command():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
     reference = (ROOT / "docs/commands.md").read_text()
-    assert [name for name in main.commands if f"`overlay {name}" not in reference] == []
+    assert [name for name in main.list_commands(click.Context(main)) if f"`overlay {name}" not in reference] == []
 
 
 def test_each_failure_has_its_test():

@@ -1,17 +1,14 @@
 """The examples and the reference page stay true."""
 
 import re
-from typing import get_args
 
 import pytest
 from click.testing import CliRunner
-from msgspec import Struct
-from msgspec.structs import fields
 
 from overlay.cli.main import main
-from overlay.config import reader
-from overlay.config.schema import WrittenConfig
+from overlay.config import bounded
 from tests.config.files import ROOT, loaded, save
+from tests.docs.settings import all_sections, keys_of
 
 PAGE = (ROOT / "docs/configuration.md").read_text()
 FILES = {path.name: path.read_text() for path in sorted(ROOT.glob("site-configs/*.yaml"))}
@@ -32,20 +29,19 @@ def test_the_policy_in_the_comment_works_too(tmp_path):
     assert (policy.name, policy.theta) == ("threshold", 4)
 
 
-def keys_in(kind) -> set[str]:
-    if isinstance(kind, type) and issubclass(kind, Struct):
-        return {key for field in fields(kind) for key in (field.encode_name, *keys_in(field.type))}
-    return {key for argument in get_args(kind) for key in keys_in(argument)}
+def test_the_keys_of_each_section_stand_in_one_table_and_no_other_does():
+    def keys_in(tables):
+        cells = " ".join(re.findall(r"(?m)^\|([^|]*)", tables))
+        return {key for name in re.findall(r"`(.+?)`", cells) for key in name.split(".")}
 
-
-def test_the_tables_have_every_key_and_no_other():
-    tables = PAGE.partition("## Keys")[2].partition("## Values")[0]
-    cells = " ".join(re.findall(r"(?m)^\|([^|]*)", tables))
-    listed = {key for name in re.findall(r"`(.+?)`", cells) for key in name.split(".")}
-    assert listed | set(re.findall(r"(\w+): [A-Z]{4}", tables)) == keys_in(WrittenConfig)
+    listed = [keys_in(part) for part in PAGE.partition("## Keys")[2].partition("## Values")[0].split("###")]
+    sections = {section.__name__: set(keys_of(section)) for section in all_sections()}
+    missing = {name: min((keys - part for part in listed), key=len) for name, keys in sections.items()}
+    assert {name: keys for name, keys in missing.items() if keys} == {}
+    assert set().union(*listed) == set().union(*sections.values())
 
 
 def test_the_page_has_the_examples_and_the_limits():
     assert FILES and BLOCKS
-    limits = (f"{reader.MOST_BYTES:,} bytes", f"{reader.MOST_VALUES:,} keys", f"{reader.MOST_DEPTH} levels")
+    limits = (f"{bounded.MOST_BYTES:,} bytes", f"{bounded.MOST_VALUES:,} keys", f"{bounded.MOST_DEPTH} levels")
     assert [words for words in (*FILES, *limits) if words not in PAGE] == []
