@@ -31,10 +31,8 @@ MOST_SHAPES = 10_000  # with their ranges expanded
 
 def load(source: Source, *, must_exist: bool = True) -> Config:
     written = read(source, WrittenConfig, must_exist=must_exist)
-    if (
-        sum(len(cores_by_name(*shape)) for site in written.sites.values() for shape in site.shapes.items())
-        > MOST_SHAPES
-    ):
+    shapes = (cores_by_name(*shape) for site in written.sites.values() for shape in site.shapes.items())
+    if sum(map(len, shapes)) > MOST_SHAPES:
         cure = "Keep fewer, or split the sites among several instances"
         raise ConfigError(source.locate(("sites",), f"more than {MOST_SHAPES:,} shapes, with ranges expanded. {cure}"))
     for site_name, site in written.sites.items():

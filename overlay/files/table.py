@@ -21,12 +21,7 @@ class Table:
     def __init__(self, text: Text, known: Collection[str]) -> None:
         self._text = text
         candidates = (
-            (
-                number,
-                delimiter,
-                line,
-                [name.strip().strip('"').strip().lower() for name in line.split(delimiter, MOST_COLUMNS)],
-            )
+            (number, delimiter, line, [_bare(name) for name in line.split(delimiter, MOST_COLUMNS)])
             for number, line in text.head()
             for delimiter in DELIMITERS
         )
@@ -86,3 +81,7 @@ class Table:
         except csv.Error as error:
             self._text.line = next_line  # an open quotation mark swallows the lines after it
             raise ValueError(f"the row cannot be split ({error}). Look for a stray quotation mark") from None
+
+
+def _bare(name: str) -> str:
+    return name.strip().strip('"').strip().lower()

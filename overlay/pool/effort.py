@@ -97,9 +97,15 @@ def _is_quick(ad: ClassAd, names: Sequence[str]) -> bool:
     try:
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, SLOWEST_S)
-        for name in names:
-            ads.value(ad, name)
-            with suppress(*ads.UNREADABLE):  # unlike evaluation, this takes both sides of each condition
-                ad.internalRefs(ad.lookup(name))
+        _evaluate(ad, names)
     finally:
         os._exit(0)
+
+
+def _evaluate(ad: ClassAd, names: Sequence[str]) -> None:
+    for name in names:
+        with suppress(*ads.UNREADABLE):
+            if isinstance(found := ad.eval(name), ClassAd):
+                _evaluate(found, list(found))
+        with suppress(*ads.UNREADABLE):  # unlike evaluation, this takes both sides of each condition
+            ad.internalRefs(ad.lookup(name))

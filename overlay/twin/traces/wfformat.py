@@ -85,7 +85,7 @@ def read(text: Text, draft: Draft) -> None:
             draft.note("WfFormat records the memory that a task used; that is taken as its request.")
         # Nextflow puts a whole script where others name the program.
         program = ((run.command and run.command.program) or "").split()
-        arguments = run.command and run.command.arguments
+        words = run.command.arguments if run.command and isinstance(run.command.arguments, list) else []
         job = TraceJob(
             id=id,
             submit_s=submit,
@@ -95,9 +95,7 @@ def read(text: Text, draft: Draft) -> None:
             executable=intern(program[0] if len(program) == 1 else task.category or task.name or ""),
             workflow=instance.name or "workflow",
             parents=tuple(parents[id]),
-            arguments=" ".join(str(word) for word in arguments if not isinstance(word, list | dict))
-            if isinstance(arguments, list)
-            else "",
+            arguments=" ".join(str(word) for word in words if not isinstance(word, list | dict)),
         )
         draft.add(job)
 
