@@ -41,6 +41,22 @@ def test_drones_come_for_the_jobs_and_go(overlay, policy):
     assert overlay.lab.drone_token.read_text().strip().encode() not in (overlay.lab.dir / "state.db").read_bytes()
 
 
+def test_each_policy_that_is_reloaded_into_the_daemon_serves_jobs(overlay):
+    overlay.start()
+    clusters = []
+    for name in "exact", "heft", "learned":
+        overlay.config["policy"] = {"name": name, "time_limit": "2m"}
+        overlay.save()
+        overlay.reload()
+        clusters.append(overlay.submit_gated(count=4))
+        overlay.wait_for_starts(4 * len(clusters))
+    assert any("the network scores" in drone["reason"] for drone in overlay.drones())
+    overlay.open_gate()
+    for cluster in clusters:
+        overlay.finished(cluster, 4)
+    assert "default policy planned instead" not in overlay.log
+
+
 def test_the_lines_for_a_real_pool_are_enough_to_run_and_drain(production_lab):
     overlay = Overlay(production_lab)
     overlay.site["min_drones"] = 1

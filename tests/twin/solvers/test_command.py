@@ -99,7 +99,12 @@ def test_bad_input_is_named(tmp_path, no_ortools, content, words, cause):
     assert cause in solvers(written(tmp_path / "run.json", **content), *words.split(), status=2).stderr
 
 
-def test_the_command_line_and_the_daemon_import_no_solver():
-    code = "import sys, overlay.cli.main, overlay.daemon.loop, overlay.twin.engine; print(*sys.modules)"
+def test_the_default_path_imports_no_solver_and_no_other_policy():
+    code = (
+        "import sys, overlay.cli.main, overlay.daemon.loop, overlay.twin.engine;"
+        "overlay.policy.registry.open_policy('overlay'); print(*sys.modules)"
+    )
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
-    assert [name for name in modules if name.startswith(("overlay.twin.solvers", "pymoo", "ortools"))] == []
+    others = [f"overlay.policy.{name}" for name in ("exact", "heft", "learned", "rivals", "gangs.muster", "modes")]
+    assert "overlay.policy.overlay" in modules
+    assert [name for name in modules if name.startswith(("overlay.twin.solvers", "pymoo", "ortools", *others))] == []
