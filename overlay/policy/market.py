@@ -27,9 +27,10 @@ SLOW_AGEING = 20
 RESTART_URGENCY = 10
 # Room at a full site comes sooner than its jobs' mean ends say, since some end early.
 EARLY_ENDS = 0.55
-# A job that waits for a full site also holds up those that come after it. A queue that has lasted for some time is
-# taken to last for this many times as long again.
-LASTING = 1.0
+# In a rush, jobs wait for a full site, and with those that run they want more than this share of all sites' limits.
+# Room that is then left unused is hard to make up for, so a job that waits also holds up those that come later.
+# A rush is taken to last as long again as it has.
+RUSH_SHARE, RUSH_BEGAN = 0.5, "rush began"
 # A shape is not cut shorter than this share of its walltime so that a guess becomes safe.
 SHORTEST_SHARE = 0.6
 # With this share of its time left a drone is no gap. A job that declares nothing may then take it at its price,
@@ -146,8 +147,8 @@ class Market(Packing):
             for quote in full:
                 if quote.own + quote.stake < best and self.allowances[quote.shape.site].is_only_full(quote.shape):
                     quote.wait_s = EARLY_ENDS * self._room_in_s(job, quote)
-                    lasted_s = self.now - self.snapshot.memory.get(_queue_began(quote.shape.site), self.now)
-                    quote.new = quote.own + quote.stake + wait_price * (quote.wait_s + LASTING * lasted_s)
+                    lasted_s = self.now - self.snapshot.memory.get(RUSH_BEGAN, self.now)
+                    quote.new = quote.own + quote.stake + wait_price * (quote.wait_s + lasted_s)
                     quote.new += self.lateness(job, quote.wait_s / EARLY_ENDS + quote.shape.start_s)
                     offered.append(quote)
         return offered
@@ -158,14 +159,18 @@ class Market(Packing):
             for shape in self.shapes_for(job):
                 self.ahead[shape.key] = self.ahead.get(shape.key, 0) + cores
 
-    def queues(self) -> dict[str, float]:
-        """To remember: since when jobs have been waiting for each full site."""
-        if not self.settings.thrifty:
+    def rush(self) -> dict[str, float]:
+        """To remember: when it began, if this plan leaves one."""
+        limits = [site.limits.cores for site in self.snapshot.sites]
+        if not self.settings.thrifty or None in limits:
             return {}
-        left = (job for job in self.jobs if self.waiting[job.id] and job.id not in self.patient)
-        shapes = {shape.key: shape for job in left for shape in self.shapes_for(job)}
-        keys = {_queue_began(s.site) for s in shapes.values() if self.allowances[s.site].is_only_full(s)}
-        return {key: self.snapshot.memory.get(key, self.now) for key in sorted(keys)}
+        due = [job for job in self.jobs if job.id not in self.bookings and self.shapes_for(job)]
+        if self.busy_cores + sum([job.count * job.need.cores for job in due]) <= RUSH_SHARE * sum(filter(None, limits)):
+            return {}
+        awaited = {shape.key: shape for job in due if self.waiting[job.id] for shape in self.shapes_for(job)}
+        if not any(self.allowances[shape.site].is_only_full(shape) for shape in awaited.values()):
+            return {}
+        return {RUSH_BEGAN: self.snapshot.memory.get(RUSH_BEGAN, self.now)}
 
     def left_wanted_s(self, job: JobClass, quote: Quote) -> float:
         """The time that a drone must have left to be worth waiting for."""
@@ -236,7 +241,3 @@ class Market(Packing):
                 quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * shape.usable_s) else 0
             quote.stake = quote.risk(quote.fresh_s)
         return quotes
-
-
-def _queue_began(site: str) -> str:
-    return f"{site} queue began"

@@ -54,7 +54,7 @@ def provision(placement: Placement) -> None:
 
 def finish(placement: Placement) -> Plan:
     memory = drain_sparse_drones(placement) | drain_dear_drones(placement)
-    memory |= keep_spare_room(placement) | placement.queues()
+    memory |= keep_spare_room(placement) | placement.rush()
     routes, orders, steered = steer(placement)
     plan = placement.plan(memory=memory | steered | remembered(placement.gaps))
     return replace(plan, routes=routes, orders=orders)

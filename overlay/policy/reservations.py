@@ -6,7 +6,9 @@ from overlay.model.plan import Gap
 from overlay.policy.placement import Placement
 
 MOST_RESERVATIONS = 8  # that one plan looks for
-MOST_GATHERED = 0.02  # of the busy cores, while narrower jobs could use them
+# While every site is full and waiting has a price: a job first waits for this many times `ageing`,
+# and at most this share of the busy cores, and one job's, is gathered at a time.
+CROWDED_AGEING, MOST_GATHERED = 2, 0.02
 
 
 def reserve_for_wide_jobs(placement: Placement, *, always: bool = False) -> None:
@@ -32,14 +34,11 @@ def reserve_for_wide_jobs(placement: Placement, *, always: bool = False) -> None
 
 
 def _is_crowded_out(placement: Placement, job: JobClass) -> bool:
-    """Cores that are gathered while narrower jobs wait are paid for twice: idle, and by those jobs' waiting."""
-    narrower = (other for other in placement.jobs if other.need.cores < job.need.cores)
-    if not placement.settings.thrifty or job.id in placement.bookings:
-        return False
-    if not any(placement.waiting[other.id] for other in narrower):
+    """Where no more can be launched, a core that idles is work undone, which every later job waits for too."""
+    if not placement.settings.thrifty or job.id in placement.bookings or not _is_stuck(placement, job):
         return False
     gathered = sum(gap.for_cores for gap in placement.gaps.values())
-    young = placement.now - job.waiting_since < placement.settings.ageing_s
+    young = placement.now - job.waiting_since < CROWDED_AGEING * placement.settings.ageing_s
     return young or gathered > MOST_GATHERED * placement.busy_cores
 
 

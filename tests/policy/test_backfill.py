@@ -66,6 +66,14 @@ def test_a_reservation_never_moves_and_ends_with_its_job():
     assert gap_of(decide(replace(later, drones=(started,)))) != gap, "the next wide job gets a reservation of its own"
 
 
+@pytest.mark.parametrize(("waited_h", "thrifty", "gaps"), [(0, False, 2), (1.9, True, 0), (2.1, True, 1)])
+def test_while_all_is_full_and_waiting_has_a_price_cores_are_gathered_late_and_few(waited_h, thrifty, gaps):
+    wide = [declaring(900, cores=cores, waited_s=waited_h * HOUR) for cores in (3, 4)]
+    drones = [a_drone(jobs=running((2, 300), (1, 600))) for _ in range(4)]
+    plan = decide(a_snapshot(wide, [a_site(limits={"drones": 4})], drones, thrifty=thrifty))
+    assert sum(order.gap is not None for order in plan.orders) == gaps
+
+
 def test_no_cores_are_gathered_for_a_job_whose_own_drone_comes_sooner():
     drones = [a_drone(jobs=running((1, 1500))), a_drone(State.BOOTING)]
     assert gap_of(decide(a_snapshot([declaring(900, cores=4, waited_s=600)], drones=drones))) is None

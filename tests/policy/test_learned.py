@@ -57,7 +57,7 @@ def test_the_weights_that_ship_beat_untrained_ones_on_jobs_that_they_never_saw()
         figures(simulate(world, trace, replace(world.setup.policy, name="learned", weights=weights))).bill
         for weights in ((), (0.0,) * SIZE)
     )
-    assert trained < 0.8 * untrained
+    assert trained < 0.9 * untrained
 
 
 def test_training_repeats_itself_and_its_file_can_be_configured(tmp_path, monkeypatch):

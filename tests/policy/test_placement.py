@@ -208,6 +208,17 @@ def test_an_old_drone_at_a_full_cheap_site_makes_way_for_a_long_wide_job():
     assert plan(HOUR) == ([], [False, False]), "it can have the cores of a drone that is there"
 
 
+@pytest.mark.parametrize(("dear_cores", "spills"), [(8, True), (64, False), (None, False)])
+def test_a_lasting_queue_spills_to_a_dear_site_only_where_room_is_scarce(dear_cores, spills):
+    sites = [a_site(limits={"cores": 8}), a_site("dear", price=0.05, limits={"cores": dear_cores})]
+    drones = [a_drone(jobs=running((4, 300))) for _ in range(2)]
+    snapshot = a_snapshot([declaring(2000, 1500, cores=4)], sites, drones, thrifty=True)
+    assert launched(first := decide(snapshot)) == []
+    lasted = replace(snapshot, memory={key: at - 5 * HOUR for key, at in first.memory.items()})
+    assert launched(later := decide(lasted)) == ["dear/node"] * spills
+    assert launched(decide(replace(snapshot, memory=later.memory))) == [], "it ends when no job is left waiting"
+
+
 @pytest.mark.parametrize("busy", [False, True])
 def test_a_job_takes_its_drone_whichever_walltime_of_the_range_is_granted(busy):
     sites = [a_site(walltime_s=48 * HOUR, least_walltime_s=6 * HOUR)]
