@@ -213,9 +213,9 @@ def test_a_lasting_queue_spills_to_a_dear_site_only_where_room_is_scarce(dear_co
     sites = [a_site(limits={"cores": 8}), a_site("dear", price=0.05, limits={"cores": dear_cores})]
     drones = [a_drone(jobs=running((4, 300))) for _ in range(2)]
     snapshot = a_snapshot([declaring(2000, 1500, cores=4)], sites, drones, thrifty=True)
-    assert launched(first := decide(snapshot)) == []
-    lasted = replace(snapshot, memory={key: at - 5 * HOUR for key, at in first.memory.items()})
-    assert launched(later := decide(lasted)) == ["dear/node"] * spills
+    first = decide(snapshot)
+    later = decide(replace(snapshot, memory={key: at - 5 * HOUR for key, at in first.memory.items()}))
+    assert (launched(first), launched(later)) == ([], ["dear/node"] * spills)
     assert launched(decide(replace(snapshot, memory=later.memory))) == [], "it ends when no job is left waiting"
 
 
