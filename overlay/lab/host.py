@@ -87,7 +87,7 @@ class Host:
             raise LabError(f"{shlex.join(command)} exited with {done.returncode}: {done.stderr or done.stdout}".strip())
         return str(done.stdout)
 
-    def start(self, *names: str) -> None:
+    def start(self, *names: str, wait: bool = True) -> None:
         """Start these daemons side by side, and wait until all of them answer."""
         for name in names:
             if name in self.running and _alive(self.running[name]):
@@ -97,7 +97,7 @@ class Host:
             pid = self._supervisor.spawn(self.log(name), args=daemon.argv, env=env, **self._as(daemon.admin))
             with suppress(psutil.NoSuchProcess):
                 self.running[name] = psutil.Process(pid)
-        for name in names:
+        for name in names if wait else ():
             self._await(name)
 
     def stop(self, name: str) -> None:

@@ -76,9 +76,9 @@ class Lab:
         """Give Slurm a second node, whose daemon is `slurmd2`, and a partition `pair` with both."""
         add_node(self._host)
 
-    def start(self, name: str) -> None:
-        """Start a stopped daemon, and wait until it answers."""
-        self._host.start(name)
+    def start(self, name: str, wait: bool = True) -> None:
+        """Start a stopped daemon, and wait until it answers. A schedd cannot while the collector is away."""
+        self._host.start(name, wait=wait)
 
     def stop(self, name: str) -> None:
         """End a daemon and its children: the sessions of sshd, the shadows of a schedd."""
