@@ -188,7 +188,7 @@ class Queue:
             read = self._read(stretch, unseen, ran)
             if stretch or self.parallel:
                 self.parallel = self._ask(LIVE_GANGS, [*projection, *OF_GANGS])
-            if stretch != Stretch() and len(self.waiting) > STRETCH:
+            if stretch != Stretch() and self.waiting:
                 unseen |= self._removed(len(unseen))
             caught = ids_of(self.schedd.query, f"JobStatus == 1 && {self.sieve.caught}") if self.sieve.left_out else []
         except htcondor2.HTCondorException as error:
@@ -225,7 +225,7 @@ class Queue:
         return read
 
     def _removed(self, missed: int) -> set[JobId]:
-        """If they are many, drones must not be launched for them until the sweep gets there."""
+        """Or that ran and ended between two looks. If they are many, no drone must be launched for them meanwhile."""
         idle = f"JobStatus == 1 && {FOR_DRONES}"
         if count_of(self._ask, idle) >= (1 - MANY_REMOVED) * (len(self.waiting) - missed):
             return set()

@@ -35,6 +35,7 @@ class Sweep:
     def __init__(self) -> None:
         self._first: JobId | None = None
         self._due_at = -math.inf
+        self._cost_s = math.inf  # of the last stretch
 
     def take(self, known: Iterable[JobId], now: float) -> tuple[Stretch, list[JobId]] | None:
         """What is to be read again now, if anything, and the known jobs in it."""
@@ -47,7 +48,9 @@ class Sweep:
         return Stretch(first, self._first), ids[start : start + STRETCH]
 
     def rest(self, began: float, took_s: float, read: int) -> None:
-        self._due_at = began + took_s * STRETCH / max(STRETCH, read) / SCAN_SHARE
+        """By the quicker of the last two readings: a stall of seconds would otherwise hide edits for minutes."""
+        last_s, self._cost_s = self._cost_s, took_s * STRETCH / max(STRETCH, read)
+        self._due_at = began + min(last_s, self._cost_s) / SCAN_SHARE
 
 
 def in_parts(query: Query, constraint: str, projection: list[str], expected: int) -> Iterator[list[ClassAd]]:

@@ -71,6 +71,25 @@ def test_a_large_removal_is_seen_ahead_of_the_round(short):
     assert len(schedd.look()) == 120
 
 
+def test_a_job_that_came_and_went_between_two_looks_does_not_wait_for_the_round(short, monkeypatch):
+    schedd, listed = short
+    monkeypatch.setattr(scan, "SCAN_SHARE", 1e-9)
+    del listed[3:]
+    schedd.look()
+    schedd.look()
+    del listed[1]
+    assert list(schedd.look()) == [(3, 0), (3, 2)]
+
+
+def test_one_stalled_answer_does_not_put_off_the_round_and_a_slow_schedd_does():
+    sweep = scan.Sweep()
+    sweep.rest(0, took_s=0.01, read=5)
+    sweep.rest(100, took_s=15, read=5)
+    assert sweep.take([], 115)
+    sweep.rest(200, took_s=15, read=5)
+    assert not sweep.take([], 499) and sweep.take([], 501)
+
+
 def test_a_schedd_that_fails_between_two_parts_loses_no_job(short):
     schedd, listed = short
     listed.append(a_job(10, 0, 'JobStatus=2\nRemoteHost="slot1@there"'))
