@@ -9,7 +9,7 @@ from pathlib import Path
 from overlay.lab import debian
 from overlay.lab.errors import LabError
 
-SLURM_COMMANDS = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
+SLURM_COMMANDS = ("sacct", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "squeue", "srun")
 NEEDED = ("condor_master", "munged", "slurmctld", "slurmd", "slurmstepd", "sshd", *SLURM_COMMANDS)
 NSS_WRAPPER = "libnss_wrapper.so"
 
