@@ -103,7 +103,7 @@ class Daemon:
         self._wake = asyncio.Event()
         self._reload_wanted = False
         self._warnings: dict[str, str] = {}
-        self._cycle_began_at = self._surveys_due_at = time.monotonic()
+        self._cycle_began_at = self._surveys_due_at = fleet.pool_seen_at = time.monotonic()
         self.live = Live(setup)  # `serve` gives it the one that the web reads
 
     def ask_to_reload(self) -> None:
@@ -155,7 +155,10 @@ class Daemon:
 
     async def _cycle(self) -> None:
         self.live.at_ease.clear()
+        looked_at = time.monotonic()
         await self._observer.look(self._setup, self._pool)
+        if not self._observer.view.stale:
+            self._fleet.pool_seen_at = looked_at
         await self._await_first_surveys()
         forecast = await self._learner.forecast(self._observer.view, self._observer.workflows.wanted)
         await self._nurse.make_round(self._setup, self._observer.view)
