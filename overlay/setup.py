@@ -14,7 +14,7 @@ from overlay.config.schema import Config, PolicyConfig, Signal, SiteConfig
 from overlay.config.signals import signals_of
 from overlay.config.state import Postgres, postgres_of
 from overlay.config.token import read_key, read_tokens
-from overlay.files.text import read_text
+from overlay.files.text import MOST_SMALL_BYTES, read_text
 from overlay.model.errors import BadInput
 from overlay.model.gang import GangSettings
 from overlay.model.runtime import default_runtime
@@ -143,7 +143,7 @@ def _weights(policy: PolicyConfig, source: Source) -> tuple[float, ...]:
     from overlay.policy.learned.network import parse_weights
 
     try:
-        return parse_weights(read_text(policy.weights).content)
+        return parse_weights(read_text(policy.weights, MOST_SMALL_BYTES).content)
     except (BadInput, ValueError) as error:
         source.complain(("policy", "weights"), str(error))
         return ()

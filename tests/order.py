@@ -2,7 +2,7 @@
 
 import pytest
 
-ONLY_COMPUTE = ("tests/twin/", "tests/policy/", "tests/predict/", "tests/config/", "tests/simulation/")
+ONLY_COMPUTE = ("tests/twin/", "tests/policy/", "tests/predict/", "tests/config/", "tests/simulation/", "tests/fuzz/")
 
 
 def shared_server(item):

@@ -8,6 +8,7 @@ from typing import Any
 from overlay.files.text import Text
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # Numbers stay text, to be checked as every other cell is.
 _DECODER = json.JSONDecoder(
     object_pairs_hook=lambda pairs: {key.lower(): value for key, value in pairs},
@@ -30,6 +31,10 @@ def objects(text: Text) -> Iterator[dict[str, Any]]:
             raise ValueError('a JSON object should begin here, with "{". Remove what is not JSON')
         try:
             found, end = _DECODER.raw_decode(content, start)
+            if _SURROGATE.search(content, start, end):  # which may be one of a pair
+                json.dumps(found, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ValueError("a \\u escape gives half a character. Write the character itself") from None
         except json.JSONDecodeError as error:
             text.line = error.lineno
             raise ValueError(f"this is not JSON ({error.msg}: column {error.colno}). Export it again") from None

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from overlay.model.errors import BadInput
 
 MOST_BYTES = 256 * 2**20
+MOST_SMALL_BYTES = 2**20  # of what is no log or table: credentials and weights
 MOST_LINES = 10_000_000
 LONGEST_LINE = 2**20
 MOST_JSON_VALUES = 20_000_000
@@ -86,9 +87,9 @@ def _measured(file: BinaryIO | gzip.GzipFile, text: Text, most_bytes: int, most_
         if b"\0" in piece:
             raise ValueError(NOT_TEXT)
         if (size := size + len(piece)) > most_bytes:
-            raise ValueError(
-                f"the file holds more than {most_bytes >> 20} MiB. Export a shorter period, or fewer columns"
-            )
+            is_table = most_bytes > MOST_SMALL_BYTES
+            cure = "Export a shorter period, or fewer columns" if is_table else "Check that it is the right file"
+            raise ValueError(f"the file holds more than {most_bytes >> 20} MiB. {cure}")
         feeds, returns = feeds + piece.count(b"\n"), returns + piece.count(b"\r")
         if max(feeds, returns) > most_lines:
             raise ValueError(f"the file has more than {most_lines:,} lines. Export a shorter period")

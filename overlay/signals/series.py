@@ -17,7 +17,7 @@ from overlay.model.errors import BadInput
 from overlay.model.wording import moment, one_line
 
 # Lower than a trace's, as the daemon keeps every row.
-MOST_BYTES, MOST_LINES = 64 * 2**20, 2_500_000
+MOST_BYTES, MOST_LINES, MOST_CELLS = 64 * 2**20, 2_500_000, 10_000_000
 _TURNS: dict[Path, threading.Lock] = {}  # so that threads which read one file parse it once
 
 
@@ -95,6 +95,8 @@ def _parsed(path: Path, version: object) -> tuple[Text, Table, list[tuple[float,
     rows = []
     with blaming(path, text):
         table = Table(text, known=("utc", "time", "timestamp", "date", "datetime"))
+        if len(table.columns) * text.content.count("\n") > MOST_CELLS:
+            raise ValueError(f"the table has more than {MOST_CELLS:,} cells. Export a shorter period, or fewer columns")
         clock = "utc" if "utc" in table.columns else table.columns[0]
         table.refuse_repeats([clock])
         for row in table.rows():

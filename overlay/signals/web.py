@@ -4,6 +4,7 @@ import asyncio
 import time
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from importlib.metadata import version
 
@@ -110,8 +111,10 @@ async def _body(reply: aiohttp.ClientResponse) -> bytes:
 def _retry_after_s(text: str) -> float:
     if text.isascii() and text.isdigit():
         return max(1.0, float(text))
-    date = parsedate_tz(text)
-    return max(1.0, mktime_tz(date) - time.time()) if date and date[0] < 3000 else 0.0
+    with suppress(ValueError, OverflowError):
+        if (date := parsedate_tz(text)) and date[0] < 3000:
+            return max(1.0, mktime_tz(date) - time.time())
+    return 0.0
 
 
 def proxy_for(url: URL) -> str | None:

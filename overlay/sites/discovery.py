@@ -14,7 +14,8 @@ from overlay.sites.shell import Shell
 from overlay.sites.slurm_terms import seconds
 
 NODE_KINDS = "kind|%P|%a|%l|%D|%c|%m|%G"
-KIND_ROW = re.compile(r"kind\|([^|*]+)(\*?)\|up\|([^|]*)\|([0-9]+)\|([1-9][0-9]*)\+?\|([0-9]+)\+?\|(.*)")
+KIND_ROW = re.compile(r"kind\|([^|*]+)(\*?)\|up\|([^|]*)\|([0-9]{1,9})\|([1-9][0-9]{0,8})\+?\|([0-9]{1,12})\+?\|(.*)")
+SETTING = re.compile(r"\b(\w+)=(\S+)")
 
 
 class Caps(Struct, frozen=True):
@@ -73,7 +74,7 @@ class _Site(Struct):
 async def _slurm(site: _Site) -> Cluster:
     kinds = KIND_ROW.findall(await site.ask("sinfo", "--noheader", "--exact", f"--format={NODE_KINDS}"))
     shown = await site.ask("scontrol", "--oneliner", "show", "partition")
-    rules = {its.get("PartitionName"): its for its in (dict(re.findall(r"(\w+)=(\S+)", x)) for x in shown.splitlines())}
+    rules = {its.get("PartitionName"): its for its in (dict(SETTING.findall(line)) for line in shown.splitlines())}
     user = (await site.shell.run(["id", "-un"])).stdout.strip()
     # Many sites keep no accounts, or do not show them.
     ask = ("sacctmgr", "--noheader", "--parsable2", "show")
@@ -97,7 +98,7 @@ async def _slurm(site: _Site) -> Cluster:
                 nodes=int(count),
                 cores=cores,
                 memory_mb=least(int(memory) * cores // int(cpus), *most_mb) or 1,
-                gpus=sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:([0-9]+)(?=[(,]|\s*$)", gres))),
+                gpus=sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:([0-9]{1,9})(?=[(,]|\s*$)", gres))),
                 exclusive=its.get("OverSubscribe") == "EXCLUSIVE" or its.get("Exclusive") == "NODE",
                 caps=Caps(walltime_s=seconds(limit)).within(qos.get(its.get("QoS", ""), Caps())),
             )
@@ -121,21 +122,23 @@ async def _pbs(site: _Site) -> Cluster:
     queues, nodes = await site.ask("qstat", "-Qf", "-F", "json"), await site.ask("pbsnodes", "-a", "-F", "json")
     try:
         return Cluster(list(_queues(json.loads(queues)["Queue"], json.loads(nodes)["nodes"].values())))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SiteError(f"cannot read the queues ({error!r}). Start from a file in site-configs/") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise SiteError(
+            "qstat or pbsnodes printed JSON of an unknown form. Start from a file in site-configs/"
+        ) from None
 
 
 def _queues(queues: dict[str, Any], nodes: Iterable[Any]) -> Iterator[Partition]:
     for name, queue in queues.items():
         its = [node for node in nodes if node.get("queue") == name] or [node for node in nodes if "queue" not in node]
         has = [node.get("resources_available", {}) for node in its]
-        sizes = [(cpus, _pbs_mb(h.get("mem")), _number(h.get("ngpus"))) for h in has if (cpus := h.get("ncpus"))]
+        sizes = [(n, _pbs_mb(h.get("mem")), _number(h.get("ngpus"))) for h in has if (n := _number(h.get("ncpus")))]
         is_open = queue.get("enabled") == queue.get("started") == "True" and queue.get("from_route_only") != "True"
         if not (sizes and is_open):
             continue
         (cpus, memory_mb, gpus), most = mode(sizes), queue.get("resources_max", {})
         cores = least(cpus, _number(most.get("ncpus"))) or 1
-        counts = re.findall(r"u:PBS_GENERIC=([0-9]+)", f"{queue.get('max_queued')} {queue.get('max_run')}")
+        counts = re.findall(r"u:PBS_GENERIC=([0-9]{1,9})\b", f"{queue.get('max_queued')} {queue.get('max_run')}")
         yield Partition(
             name=name,
             nodes=len(sizes),

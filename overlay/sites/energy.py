@@ -10,7 +10,9 @@ from overlay.model.drone import Drone
 RAPL_LINE = re.compile(r"^drone: RAPL measured ([0-9]{1,15}) J(?: on 1 of ([0-9]{1,4}) nodes)?\n", re.MULTILINE)
 # The columns that `accounted` reads.
 SACCT_FORMAT = "JobIDRaw,JobName,State,AllocCPUS,NodeList,ConsumedEnergyRaw"
-SACCT_ROW = re.compile(r"([0-9]+)(\.\w+)?\|([^|]*)\|([^|]*)\|([0-9]{1,9})\|([][\w.,-]+)\|([0-9]{0,20})\s*$", re.ASCII)
+SACCT_ROW = re.compile(
+    r"(?<![0-9])([0-9]+)(\.\w+)?\|([^|]*)\|([^|]*)\|([0-9]{1,9})\|([][\w.,-]+)\|([0-9]{0,20})\s*$", re.ASCII
+)
 # Slurm's NO_VAL and INFINITE, of 32 and 64 bits.
 NO_FIGURE = {0, 2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1}
 # Wide enough for any machine. They catch a counter that stood still or jumped.

@@ -94,7 +94,7 @@ class Pbs:
         if (most_s := replies.seconds(queue.get("resources_max.walltime", ""))) and shape.walltime_s > most_s:
             raise Refused(f"queue {name} allows {span(most_s)} at most. Shorten the shape's walltime")
         for resource, wanted, key in ("ncpus", shape.held_cores, "cores"), ("nodect", shape.nodes, "nodes"):
-            if (most := queue.get(f"resources_max.{resource}", "")).isdecimal() and wanted > int(most):
+            if (most := queue.get(f"resources_max.{resource}", "")).isdecimal() and wanted > float(most):
                 raise Refused(f"queue {name} allows {most} {key} at most. Give the shape fewer")
 
     async def close(self) -> None:

@@ -42,7 +42,7 @@ FILTERS = [
     *(f"SCANCEL_{name}" for name in ("ACCOUNT", "BATCH", "FULL", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE")),
     "SBATCH_WAIT",
 ]
-ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]+)\|([^|]+)\|(.*)")
+ROW = re.compile(r"drone\|([0-9]+)\|([A-Z_]+)\|([^|]*)\|([0-9]{1,10})\|([^|]+)\|(.*)")
 REFUSAL = re.compile(r"Batch job submission failed|unrecognized option|requires an argument|[Ii]nvalid |not allowed")
 DOUBT = re.compile(r"timed out|send/recv|[Zz]ero bytes|Unexpected message|[Cc]onnection (reset|failure)")
 IN_WORK_DIR = 'cd && umask 077 && mkdir -p -- "$0" && cd -- "$0" && '

@@ -275,5 +275,6 @@ def _reservation(given: Reserved) -> Reservation:
 
 
 def _number(value: Number | int) -> int:
-    """0 for one that is not set, or infinite."""
-    return value if isinstance(value, int) else value.number if value.set and not value.infinite else 0
+    """0 for one that is not set, infinite, or no count or time."""
+    number = value if isinstance(value, int) else value.number if value.set and not value.infinite else 0
+    return number if 0 < number < 10**10 else 0

@@ -62,7 +62,7 @@ class RestClient:
         status, text = await self._authenticated(method, f"slurm/{version}/{path}", body)
         if status == 404:
             self._version = self._config.version  # an upgrade may have retired it
-        with suppress(msgspec.DecodeError):
+        with suppress(msgspec.DecodeError, RecursionError):
             if faults := msgspec.json.decode(text, type=Answer).errors:
                 raise Rebuffed(faults[0])
         if status in (404, 405):
@@ -71,7 +71,7 @@ class RestClient:
             raise _failure(status, text)
         try:
             return msgspec.json.decode(text, type=kind)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise Unsure(f"slurmrestd's answer in {version} cannot be read: {error}") from None
 
     async def _ask_version(self) -> str:

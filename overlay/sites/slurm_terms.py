@@ -28,7 +28,7 @@ OUTCOMES = {
 HOPELESS = re.compile(r"PartitionTimeLimit|BadConstraints|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+")
 # Too many jobs are queued, so that waiting cures it. Alone, "violates accounting/QOS policy" may also mean never.
 QUOTA = re.compile(r"(Assoc|QOS)(Grp|Max)SubmitJobs?\w*|MaxSubmitJobsPer\w+|job queue is full", re.IGNORECASE)
-MOST_HOSTS = 200_000
+MOST_HOSTS, LONGEST_HOST = 200_000, 255
 
 
 def listed(remote_id: str, state: str, reason: str, elapsed_s: float | None, cores: int) -> Listed:
@@ -72,18 +72,20 @@ def avoiding(design: Design, nodes: Sequence[str]) -> Design:
 
 
 def hosts(names: str) -> set[str]:
-    """Of a list such as `gpu1,rack[1-2]n[08-10,12]`. Empty if there are more than any cluster has."""
-    found: set[str] = set()
+    """Of a list such as `gpu1,rack[1-2]n[08-10,12]`. Empty if there are more, or longer, than any cluster has."""
+    found: list[str] = []
     for name in re.findall(r"(?:[\w.-]|\[[0-9,-]+\])+", names, re.ASCII):
         made = [""]
         for text, numbers in re.findall(r"([^[]*)(?:\[([^]]*)\])?", name):
             spans = [(first, int(last or first)) for first, last in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", numbers)]
             if len(found) + len(made) * sum(abs(last - int(first)) + 1 for first, last in spans) > MOST_HOSTS:
                 return set()
+            if len(made[0] + text) > LONGEST_HOST:
+                return set()
             ends = [str(n).zfill(len(first)) for first, last in spans for n in range(int(first), last + 1)]
             made = [start + text + end for start in made for end in ends or [""]]
-        found.update(made)
-    return found
+        found += made
+    return set(found)
 
 
 def seconds(time: str) -> int | None:

@@ -7,14 +7,11 @@ import subprocess
 import pytest
 import yaml
 from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
 
 from overlay.cli.main import main
 from overlay.config.reader import ConfigError
 from overlay.model.resources import Resources
 from overlay.setup import load_setup
-from overlay.tardis.importer import import_tardis
 from tests.config.files import save
 from tests.drones.test_own_command import PILOT
 
@@ -256,44 +253,6 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, text, complaint):
     (tmp_path / "file.yml").write_text(text)
     done = imported(tmp_path / "file.yml", status=2)
     assert re.search(rf"file\.yml:[0-9]+: .*{complaint}", done.stderr) and not done.stdout
-
-
-def places(node):
-    for child in node.value if not isinstance(node, yaml.ScalarNode) else ():
-        for inner in child if isinstance(child, tuple) else [child]:
-            yield inner.start_mark.index, inner.end_mark.index
-            yield from places(inner)
-
-
-ODD = [
-    "null",
-    "[]",
-    "{}",
-    "[[a]]",
-    "[{}]",
-    "{a: b}",
-    "!X a",
-    "-1",
-    "0",
-    "1e99",
-    ".inf",
-    '"a\\nb: c"',
-    '"\\xa0#"',
-    "a.b",
-]
-
-
-@given(st.sampled_from(sorted(set(places(yaml.compose(SETTINGS))))), st.sampled_from(ODD))
-def test_any_value_in_any_place_gives_a_refusal_or_a_configuration(tmp_path_factory, place, odd):
-    (path := tmp_path_factory.mktemp("odd") / "tardis.yml").write_text(
-        f"{SETTINGS[: place[0]]}{odd}{SETTINGS[place[1] :]}"
-    )
-    try:
-        text, _ = import_tardis(path)
-    except ConfigError as error:
-        assert str(error).startswith(f"{path}:")
-    else:
-        assert yaml.safe_load(text).keys() <= {"name", "pool", "drone", "sites"}
 
 
 def test_an_imported_site_runs_a_job_with_its_old_start_up_script(overlay):

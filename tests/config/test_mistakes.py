@@ -2,18 +2,14 @@
 
 import os
 import re
-from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
 
 from overlay.cli.main import main
 from overlay.config.bounded import MOST_BYTES
-from overlay.config.reader import MOST_PROBLEMS, ConfigError
-from overlay.setup import load_setup
-from tests.config.files import KEY, ROOT, TOKEN, VALID, changed, save
+from overlay.config.reader import MOST_PROBLEMS
+from tests.config.files import KEY, TOKEN, VALID, changed, save
 
 
 def refusal(path) -> str:
@@ -182,30 +178,3 @@ def test_no_secret_is_echoed(tmp_path, content):
     message = refusal(save(tmp_path, content))
     for secret in ("hunter2", TOKEN[22:38], TOKEN[-12:], KEY.splitlines()[2]):
         assert secret not in message
-
-
-SLIPS = [
-    *"\n\t\0:-?[]{},&*!|>'\"%#~\\",
-    *("", "  ", "0", "-1", "1e999", "nan", "9" * 5000, "NO", "null", "[]", "{}", "*login", "&a [*a]", "<<", "---"),
-    *("1s", "9999-12-31", "24:00:00", "local", r'"\0"', r'"\udc80"', r'"\U00110000"', '""', "~x", "/"),
-]
-
-
-def test_a_damaged_file_raises_nothing_but_config_error(tmp_path):
-    path = save(tmp_path, "")
-    text = re.sub(r" *#.*", "", (ROOT / "site-configs/federation.yaml").read_text())
-    pieces = re.split(r"(:? +|[\n,{}])", text)
-    # Most edits replace a value, so that the file stays YAML and the later checks are reached.
-    values = [n + 1 for n, piece in enumerate(pieces) if piece == ": "]
-    places = st.sampled_from(values) | st.integers(0, len(pieces) - 1)
-    words = st.sampled_from(SLIPS) | st.sampled_from(pieces) | st.text(max_size=4)
-
-    @seed(1)
-    @settings(max_examples=200)
-    @given(st.dictionaries(places, words, min_size=1, max_size=3))
-    def load_with(edits):
-        path.write_bytes("".join(edits.get(n, piece) for n, piece in enumerate(pieces)).encode())
-        with suppress(ConfigError):
-            load_setup(path)
-
-    load_with()

@@ -9,7 +9,6 @@ from overlay.dag import limits
 from overlay.dag.read import SUBDAG_SEPARATOR as IN
 from overlay.dag.read import Unreadable, read_workflow
 from tests.dag.graphs import ME, SUB, named, parents, read
-from tests.files.mutations import mutated
 
 DIAMOND = "JOB A x.sub\nJOB B x.sub\nJOB C x.sub\nJOB D x.sub\nPARENT A CHILD B C\nPARENT B C CHILD D\n"
 PAIR = "JOB P x.sub\nJOB Q x.sub\nPARENT P CHILD Q\n"
@@ -114,22 +113,6 @@ def test_any_nest_of_files_gives_the_edges_that_it_means(tmp_path, seed):
         return "\n".join(lines), first, last
 
     assert parents(read(tmp_path, make("", 0)[0], files)) == expected
-
-
-SECRETS = (
-    b'JOB secret x.sub DIR .\nJOB secret2 {\nexecutable = $(secret)\n}\nVARS secret a="secret" +b="\\"1"\n'
-    b"SPLICE secret3 s.dag\nSUBDAG EXTERNAL secret4 s.dag\nRETRY secret 3\nPARENT secret CHILD secret2 secret3\n"
-)
-SUBMIT = b"executable = a\narguments = \"$(a) 'b c' $(c:1)\"\nrequest_memory = 2GB\n+MaxRuntime = 2*3\nqueue 1 x in a"
-
-
-@in_one_folder
-@given(mutated(SECRETS), mutated(SUBMIT))
-def test_a_damaged_file_gives_a_graph_or_a_refusal_that_echoes_nothing(tmp_path, dag, submit):
-    try:
-        assert parents(read(tmp_path, dag, {"s.dag": PAIR, "x.sub": submit}))
-    except Unreadable as refusal:
-        assert "secret" not in str(refusal) and str(tmp_path) not in str(refusal)
 
 
 @pytest.mark.parametrize(

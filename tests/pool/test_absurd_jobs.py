@@ -17,7 +17,7 @@ from overlay.store.store import Store
 from tests.builders import a_drone
 from tests.daemon.test_deferral import dirty_until
 from tests.daemon.test_learner import a_run
-from tests.files.mutations import THOROUGH
+from tests.fuzz.mutations import THOROUGH
 from tests.harness import Helm
 from tests.web.rig import reserved_port
 from tests.web.test_in_the_lab import get_from

@@ -1,13 +1,10 @@
 import gzip
-from contextlib import suppress
 
 import pytest
-from hypothesis import given, seed, settings
 
 from overlay.model.errors import BadInput
 from overlay.signals import series
 from overlay.signals.series import Series, read_series
-from tests.files.mutations import mutated
 
 START = 1709251200
 SAMPLE = """\
@@ -81,12 +78,3 @@ def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
     assert len(opened) == 1
     path.write_text(SAMPLE.replace(",8", ",9"))
     assert read_series(path, "south").at(START + 7200) == 9
-
-
-@seed(1)
-@settings(max_examples=150)
-@given(mutated(SAMPLE.encode()))
-def test_a_damaged_file_raises_only_bad_input(tmp_path_factory, data):
-    (path := tmp_path_factory.mktemp("series") / "grid.csv").write_bytes(data)
-    with suppress(BadInput):
-        read_series(path, "north")

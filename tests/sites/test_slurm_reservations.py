@@ -43,6 +43,7 @@ def test_a_downtime_is_when_too_few_of_a_shapes_nodes_are_unreserved(listing, op
 def test_lists_of_nodes():
     assert hosts("a,r[1-2]n[09-10,3]") == {"a", "r1n09", "r1n10", "r1n3", "r2n09", "r2n10", "r2n3"}
     assert hosts("n[1-999999999]") == hosts("a[1-999]b[1-999]") == hosts("") == set()
+    assert hosts("n[1-9]" + "a" * 300) == hosts("n" + "[1]" * 300) == hosts("n[1-99999]," * 3) == set()
 
 
 def test_a_drones_energy_needs_a_report_from_each_node():

@@ -19,6 +19,7 @@ from overlay.twin.traces.trace import need_of
 
 MOST_TASKS = 2000
 MOST_EDGES = 50_000
+MOST_HANDOVERS = 10_000_000  # pairs of a task that reads a file, and one that writes it
 NO_FILES = Inputs(files=0)
 
 
@@ -70,7 +71,12 @@ def read_workflow(path: Path) -> Workflow:
         jobs = {job.id: job for job in draft.finish("wfformat").jobs}
         if len(jobs) > MOST_TASKS:
             raise ValueError(f"it has {len(jobs):,} tasks, and the solvers take {MOST_TASKS:,}. Give a smaller run")
+        _check_edges(sum(len(job.parents) for job in jobs.values()))
         files, tasks = _files(text), []
+        if sum(len(files.writers.get(name, ())) for names in files.reads.values() for name in names) > MOST_HANDOVERS:
+            raise ValueError(
+                f"its files have over {MOST_HANDOVERS:,} pairs of a reader and a writer. Give a smaller run"
+            )
         ancestors: dict[str, set[str]] = {}
         for id in TopologicalSorter({job.id: job.parents for job in jobs.values()}).static_order():
             job = jobs[id]
@@ -82,8 +88,7 @@ def read_workflow(path: Path) -> Workflow:
                     so_far = after.get(writer := max(writers, key=lambda writer: len(ancestors[writer])), NO_FILES)
                     after[writer] = Inputs(files=so_far.files + 1, size=so_far.size + _size(files, name))
             tasks.append(Task(id, job.runtime_s, need_of(job), after))
-        if (edges := sum(len(task.after) for task in tasks)) > MOST_EDGES:
-            raise ValueError(f"it has {edges:,} dependencies, and the solvers take {MOST_EDGES:,}. Give a smaller run")
+        _check_edges(sum(len(task.after) for task in tasks))  # a file may come from further up than a parent
     return Workflow(str(path), tasks)
 
 
@@ -100,6 +105,11 @@ def example() -> Workflow:
         steps = [task(f"align-{n}", "split"), task(f"count-{n}", "split")]
         tasks += [*steps, task(f"fit-{n}", *(step.id for step in steps))]
     return Workflow("example", [*tasks, task("merge", *(f"fit-{n}" for n in range(3)))])
+
+
+def _check_edges(edges: int) -> None:
+    if edges > MOST_EDGES:
+        raise ValueError(f"it has {edges:,} dependencies, and the solvers take {MOST_EDGES:,}. Give a smaller run")
 
 
 def _files(text: Text) -> _Files:

@@ -98,7 +98,7 @@ def _job(ad: Ad, draft: Draft) -> TraceJob | str:
     if fact("JobUniverse") == LOCAL_UNIVERSE:
         draft.note("Local-universe jobs are replayed like the others, although they ran on the access point.")
     if ad.get("overlaymode") == "reduced":
-        if not re.fullmatch(r"0?\.0*[1-9]\d*", share := ad.get("overlayreducedruntime", "")):
+        if not re.fullmatch(r"0?\.0{0,9}[1-9]\d*", share := ad.get("overlayreducedruntime", "")):
             return "ran in a reduced mode, for an unknown share of its time"
         runtime_s /= float(share)
         draft.note("Jobs that ran in a reduced mode are replayed in full, by their OverlayReducedRuntime.")

@@ -43,6 +43,10 @@ class Draft:
             raise ValueError(f"job {cells.quoted(job.id)} runs for {job.runtime_s:g} s. Give from 0 s to ten years")
         if job.cores < 1:
             raise ValueError(f"job {cells.quoted(job.id)} has no cores. Give it at least 1")
+        if max(job.cores, job.memory_mb, job.gpus, job.machines, job.declared_s or 0) >= cells.LARGEST:
+            raise ValueError(
+                f"job {cells.quoted(job.id)} asks for {cells.LARGEST:.0e} or more of something. Correct it"
+            )
         key = job.id
         if ids_recur and self._jobs.get(key, job) != job:
             key = f"{job.id}@{job.submit_s + (job.waited_s or 0):.0f}"

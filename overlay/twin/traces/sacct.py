@@ -127,7 +127,7 @@ def _count(cell: str | None, table: Table, name: str) -> int:
     if not cell:
         return 0
     if cell[-1] in "Kk":  # sacct shortens 2048 to 2K
-        return round(cells.number(cell[:-1], name) * 1024)
+        return cells.whole(round(cells.number(cell[:-1], name) * 1024, 0), name)
     return cells.whole(table.number(cell, name), name)
 
 

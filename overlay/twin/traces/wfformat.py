@@ -63,7 +63,10 @@ def read(text: Text, draft: Draft) -> None:
     instance, workflow = instances[0], instances[0].workflow
     if workflow.specification:
         execution = workflow.execution or _Part()
-        measured = {task.id: task for task in execution.tasks}
+        measured: dict[str | None, _Task] = {}
+        for task in execution.tasks:
+            if measured.setdefault(task.id, task) != task:
+                raise ValueError(f"task {cells.quoted(task.id or '')} has two records of its run. Keep one")
         tasks = [(task.id or "", task, measured.get(task.id, task)) for task in workflow.specification.tasks]
     else:
         execution = workflow

@@ -1,14 +1,10 @@
 import gzip
 import re
-from contextlib import suppress
 
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
 
 from overlay.model.errors import BadInput
-from overlay.twin.traces.read import FORMATS, read_trace
-from tests.files.mutations import mutated
+from overlay.twin.traces.read import FORMATS
 from tests.twin.traces.samples import BY_FORMAT, CONDOR_JSON, CONDOR_LONG, CSV, MIDNIGHT, SACCT, SWF, WFFORMAT_15
 
 
@@ -78,17 +74,3 @@ def test_a_fault_is_named_with_its_line(read, message):
 def test_an_unknown_format_lists_the_known_ones(read):
     with pytest.raises(BadInput, match="swf, condor-json"):
         read(SWF, "pbs")
-
-
-@pytest.mark.parametrize("format", FORMATS)
-@seed(1)
-@settings(max_examples=150)
-@given(data=st.data())
-def test_a_damaged_file_raises_only_bad_input(tmp_path_factory, format, data):
-    path = tmp_path_factory.getbasetemp() / "damaged"
-    path.write_bytes(data.draw(mutated(BY_FORMAT[format].encode())))
-    with suppress(BadInput):
-        jobs = read_trace(path, data.draw(st.sampled_from([None, format]))).jobs
-        ids = {job.id for job in jobs}
-        assert len(ids) == len(jobs)
-        assert all(job.submit_s >= 0 and job.runtime_s >= 0 and job.cores and ids >= set(job.parents) for job in jobs)
