@@ -12,7 +12,8 @@ from overlay.lab.waiting import wait_for
 def assert_all_is_well(overlay, cluster, jobs, drones):
     overlay.wait_for_starts(jobs)
     wait_for(lambda: len(overlay.drones("serving")) == drones, "the daemon to know its drones")
-    assert sorted(overlay.slurm_jobs()) == sorted(drone["name"] for drone in overlay.drones())
+    listed = overlay.lab.run("squeue", "--noheader", "--states=all", "--format=%j=%A").split()
+    assert sorted(listed) == sorted(f"{drone['name']}={drone['remote_id']}" for drone in overlay.drones())
     overlay.open_gate()
     overlay.finished(cluster, jobs)
     overlay.wait_until_empty()
@@ -31,10 +32,13 @@ def test_a_crash_inside_sbatch(overlay, moment):
     wait_for(reached.exists, "sbatch to be called")
     overlay.kill()
     shim.unlink()
+    (stored,) = overlay.drones()
+    assert (stored["state"], stored["remote_id"]) == ("submitted", None)
     overlay.start()
     overlay.wait_for_surveys(4)
     go.touch()
     assert_all_is_well(overlay, cluster, jobs=4, drones=1)
+    assert overlay.slurm_jobs() == [stored["name"]]
 
 
 def test_a_submission_that_never_arrives_is_replaced_after_its_grace_period(overlay):

@@ -183,7 +183,7 @@ async def test_a_frozen_pool_is_given_up_at_the_deadline(overlay):
         await snapshot(overlay)
 
 
-async def test_other_machines_count_and_their_unreadable_values_are_unknown(overlay):
+async def test_other_machines_count_and_their_unreadable_values_are_unknown(overlay, look):
     def advertise(name, **changes):
         ad = {"MyType": '"Machine"', "Name": f'"{name}"', "MyAddress": '"<127.0.0.1:0>"', "State": '"Unclaimed"'}
         ad |= {"Cpus": 4, "Memory": 8000, "Disk": 10**6, "PartitionableSlot": "true", "HasFileTransfer": "true"}
@@ -195,7 +195,11 @@ async def test_other_machines_count_and_their_unreadable_values_are_unknown(over
     advertise("slot1@desk")
     advertise("slot1@odd", Memory="error", Disk="undefined")
     broken = dict.fromkeys(("OverlayEndsAt", "TotalSlotMemory", "JobStarts"), "1 / 0")
-    advertise("slot1@lab.hpc.node.0123456789@vm", OverlayDrone='"lab.hpc.node.0123456789"', **broken)
+    advertise("slot1@lab.hpc.node.0123456789@vm", OverlayDrone='"lab.hpc.node.0123456789"', TotalSlotCpus=4, **broken)
+    view = await look(bool)
+    (ours,) = view.slots.values()
+    assert (ours.size.cores, ours.size.memory_mb, ours.ends_at, ours.worked) == (4, 0, None, False)
+    assert sorted((slot.free.cores, slot.free.memory_mb) for slot in view.foreign) == [(4, 0), (4, 8000)]
     overlay.submit('+Project = "ours"', count=4)
     assert decide(await snapshot(overlay)).launches == ()
     overlay.submit('+Project = "theirs"')

@@ -3,16 +3,22 @@
 import asyncio
 import gzip
 import time
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web as server
+from msgspec.structs import replace
 
+from overlay.cli.signal_printing import print_signals
 from overlay.config.signals import sources
+from overlay.model.wording import span
+from overlay.policy.decide import decide
 from overlay.signals import web
 from overlay.signals.cache import endpoint
 from overlay.signals.feeds.registry import FEEDS as CLASSES
 from overlay.signals.past import signal_series
 from overlay.signals.web import FeedError, Web
+from tests.builders import a_snapshot, jobs, launched
 from tests.signals.services import DAY, FEEDS, HOUR, KEY, Services, a44, a44_series, acknowledgement, iso, truth
 
 FACTORS = {"watttime": 0.45359237, "entsoe": 0.002, "charts-price": 0.001, "prometheus": 1000}
@@ -94,13 +100,17 @@ async def test_prices_are_placed_by_position_and_stated_step(rig, services):
     ]
 
 
-async def test_without_tomorrows_prices_our_forecast_goes_on_and_the_age_is_shown(rig, services):
+async def test_without_tomorrows_prices_our_forecast_goes_on_and_the_age_is_shown(rig, services, capsys):
     services.answer(a44(a44_series(T0 - DAY, T0 - HOUR, 60, {1: -50})))
     rig.configure(hpc=services.site("entsoe"))
     site = await rig.until(lambda site: site.electricity_ahead and len(site.electricity_ahead.times) > 47)
     reading = rig.readings["hpc"]["electricity"]
     assert (reading.state, reading.forecast, reading.age_s) == ("ok", "overlay", pytest.approx(rig.now - T0 + HOUR))
     assert site.electricity_ahead.values == pytest.approx([-0.1] * len(site.electricity_ahead.values), rel=0.01)
+    snapshot = replace(a_snapshot([replace(jobs(4), waiting_since=rig.now)], [site]), now=rig.now)
+    assert launched(decide(snapshot)) == ["hpc/node"]
+    print_signals(SimpleNamespace(sites={"hpc": SimpleNamespace(signals={"electricity": reading})}))
+    assert span(reading.age_s) in capsys.readouterr().out
 
 
 META = {"region": "CAISO_NORTH", "signal_type": "co2_moer", "units": "lbs_co2_per_mwh"}

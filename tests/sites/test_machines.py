@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import time
 from types import SimpleNamespace
@@ -11,6 +12,8 @@ import yaml
 
 from overlay.config.clouds import VmConfig
 from overlay.daemon import absences, runner
+from overlay.daemon.fleet import Fleet
+from overlay.daemon.loop import Daemon
 from overlay.lab.waiting import wait_for
 from overlay.model import lifecycle
 from overlay.model.drone import Outcome, State
@@ -19,8 +22,11 @@ from overlay.setup import load_setup
 from overlay.sites.backend import DroneSpec
 from overlay.sites.cloud_init import user_data
 from overlay.sites.script import drone_script
+from overlay.store.store import Store
+from tests.builders import a_drone
 from tests.config.files import VALID, loaded
 from tests.daemon.test_runner import running, until
+from tests.docs.pages import ROOT
 from tests.sites.ec2_rig import Ec2Rig
 from tests.sites.guests import Hardware, Vm
 from tests.sites.openstack_rig import OpenStackRig
@@ -166,6 +172,47 @@ async def test_a_vm_whose_startd_stays_gone_is_deleted_and_one_that_stops_unseen
         openstack.servers[await asyncio.to_thread(launch, openstack, 2)]["status"] = "SHUTOFF"
         assert ((await closed(site, name)).outcome, openstack.servers) == (Outcome.FAILED, {})
         assert "without having joined" in site.fleet.notes.health.failing[""].cause
+
+
+async def test_a_busy_vm_that_a_restarted_collector_misses_is_not_deleted(overlay, openstack, monkeypatch):
+    hardware, lab = Hardware(overlay.lab.dir), overlay.lab
+    overlay.config["sites"] = {"hpc": openstack.site_config(power_off=hardware.power_off)}
+    overlay.config["drone"]["condor_config"]["UPDATE_INTERVAL"] = "3000"
+    setup = load_setup(overlay.save())
+    overlay.submit("request_memory = 128", seconds=600)
+    with Store(setup.state_file, write=True) as store:
+        daemon = Daemon(setup, fleet := Fleet(store))
+        task = asyncio.create_task(daemon.run())
+        try:
+            with Vm(hardware, openstack.user_data(await asyncio.to_thread(launch, openstack, 1))):
+                await until(lambda: fleet.live()[0].worked, "its job to start")
+
+                def is_missed():
+                    lab.stop("collector")
+                    lab.start("collector")
+                    back_at = time.time()
+                    wait_for(lambda: daemon.live.cycle.snapshot.now > back_at + 1, "a cycle")
+                    wait_for(lambda: not daemon.live.cycle.view.stale, "the pool to be seen")
+                    return not daemon.live.cycle.view.slots
+
+                await until(is_missed, "a collector that has not heard from it")
+                monkeypatch.setattr(absences, "LEAST_GONE_S", 0)
+                monkeypatch.setattr(absences, "PATIENCE", 0)
+                await surveys(openstack, 5)
+                assert (len(openstack.servers), fleet.live()[0].retiring) == (1, None)
+                lab.run("condor_rm", "-all")
+            await until(lambda: not openstack.servers, "the VM to be deleted once the schedd misses it too")
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+def test_however_short_the_boot_timeout_a_new_collector_gets_several_updates_time_to_hear_from_a_vm():
+    interval_s = int(re.search(r"(?m)^UPDATE_INTERVAL = (\d+)", (ROOT / "drones/startd.conf").read_text())[1])
+    drone, absent = a_drone(), absences.Absences()
+    for at_s, is_deleted in (0, False), (4 * interval_s, False), (6 * interval_s, True):
+        absent.note([drone.name], at_s)
+        assert bool(absent.verdict(drone, boot_timeout_s=1)) == is_deleted
 
 
 async def test_an_outage_of_the_cloud_does_not_count_towards_a_vms_deadline(openstack, monkeypatch):

@@ -133,7 +133,8 @@ async def test_site_messages_and_profile_settings_hide_no_drone(overlay, slurm):
 
 
 async def test_every_state_is_read_and_an_unheard_of_one_ends_nothing(overlay, slurm):
-    states = {"NODE_FAIL": Phase.ENDED, "PREEMPTED": Phase.ENDED, "OUT_OF_MEMORY": Phase.ENDED, "DEADLINE": Phase.ENDED}
+    ends = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
+    states = dict.fromkeys(ends.split(), Phase.ENDED)
     states |= {
         "COMPLETING": Phase.LEAVING,
         "REQUEUE_HOLD": Phase.PENDING,
