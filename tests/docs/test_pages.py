@@ -30,3 +30,10 @@ def test_each_failure_has_its_test():
     named = re.findall(r"\w+", " ".join(cells))
     assert len(named) > 25
     assert [name for name in named if name not in tests] == []
+
+
+def test_each_fault_of_another_system_has_a_report_and_a_cell_that_is_checked_for_its_tests():
+    section = (ROOT / "docs/failures.md").read_text().partition("## Faults that other systems have met")[2]
+    rows = re.findall(r"(?m)^\|.*", section.partition("\n## ")[0])[2:]
+    assert len(rows) >= 30
+    assert [row for row in rows if not re.search(r"\(https://\S+\) \| `\w+`(, `\w+`)* \|$", row)] == []
