@@ -29,6 +29,7 @@ def sweep(wanted, journal):
     done = {row["seed"]: row for row in (json.loads(line) for line in lines if line.endswith("}\n"))}
     disk()
     gc.freeze()
+    gc.set_threshold(50_000)
     for seed in (seed for seed in wanted if seed not in done):
         began_s = time.process_time()
         done[seed] = row = simulate(seed)._asdict() | {"cpu_s": round(time.process_time() - began_s, 4)}

@@ -56,12 +56,12 @@ class Startd:
 
 
 class Pool:
-    def __init__(self, config, weather, referee):
+    def __init__(self, config, weather, referee, has_history):
         self.wire = Wire("pool", weather, config.pool.timeout_s, PoolError)
         self.waiting, self.finished = [], 0
         self._weather, self._clock, self._referee, self._cycle_s = weather, weather.clock, referee, config.cycle_s
         self._startds, self._ads = {}, {}
-        self._history, self._cut_short = [], []
+        self._history, self._has_history, self._cut_short = [], has_history, []
         self._classes = {}  # as last observed
         self._orders, self._drains, self._pulse_at = {}, (), float("-inf")
         self._schedd_back_at, self._last_queue = 0.0, ((), {}, ())
@@ -170,7 +170,7 @@ class Pool:
         startd.busy_at = now
         run = replace(job.run, ended_at=EPOCH + now, finished=finished, exit_code=0 if finished else None)
         if finished:
-            self._history.append(run)
+            self._history += [run] if self._has_history else []
             self.finished += 1
         else:
             self._cut_short.append(run)

@@ -32,6 +32,7 @@ class Scenario:
     config: dict
     batches: list[Batch]
     faults: dict[str, float]  # each with its strength, from 0 to 1
+    has_history: bool  # its schedd keeps one. Learning from it is slow, and few faults need that
 
     def save(self, path):
         path.write_text(json.dumps(self.config))
@@ -50,12 +51,17 @@ def draw(seed):
         "name": "sim",
         "state": "sqlite:///state.db",
         "cycle": dice.choice(("30s", "60s", "60s")),
-        "pool": {"collector": "pool.invalid", "timeout": "120s"},
+        "pool": {"collector": "pool.invalid", "timeout": "120s", "publish": dice.random() < 0.2},
         "policy": {"name": dice.choice(("overlay", "overlay", "overlay", "threshold"))},
         "drone": {"idle_exit": "60s", "boot": "40s", "boot_timeout": "100s"},
         "sites": sites,
     }
-    return Scenario(config, [_batch(dice, first=n == 0) for n in range(dice.randint(2, 4))], faults)
+    batches = [_batch(dice, first=n == 0) for n in range(dice.randint(2, 3))]
+    if dice.random() < 0.1:
+        site = sites[f"s{count - 1}"]
+        shapes = {"a": site["shapes"]["a"] | {"cores": 4, "walltime": "20m"}}
+        config["sites"], batches = {"s0": site | {"limits": {"drones": 1}, "shapes": shapes}}, _around_a_wide_job(dice)
+    return Scenario(config, batches, faults, has_history=dice.random() < 0.25)
 
 
 def _site(dice, with_budget):
@@ -87,8 +93,14 @@ def _site(dice, with_budget):
 def _batch(dice, first):
     cores, usual_s = dice.choice((1, 1, 2, 4)), dice.uniform(30, 200)
     times_s = [usual_s * (2 if dice.random() < 0.15 else dice.uniform(0.8, 1.1)) for _ in range(dice.randint(2, 12))]
-    at = 0 if first else dice.uniform(0, 0.7 * STORM_S)
+    at = 0 if first else dice.uniform(0, 0.6 * STORM_S)
     return Batch(at, cores, int(max(times_s)) + 20, times_s[: 24 // cores])
+
+
+def _around_a_wide_job(dice):
+    """A long job holds it up, so that its drone has a gap. Short ones could fill that, and some of them overrun."""
+    times_s = [dice.uniform(20, 50) * (8 if dice.random() < 0.3 else 1) for _ in range(8)]
+    return [Batch(0, 1, 400, [dice.uniform(300, 380)]), Batch(200, 4, 100, [80]), Batch(280, 1, 60, times_s)]
 
 
 def _date(after_s):

@@ -34,6 +34,7 @@ class Lease:
         self.runs_s = []  # those that are over
         self.avoid = ()
         self.unbounded = False  # its site fails to end it
+        self.is_stray = False
 
     @property
     def stage(self):
@@ -124,7 +125,8 @@ class Site:
                 self._remove(lease)
         elif weather.strikes("hung drone", 0.01, lease.name):
             self._pool.lose(lease.name)
-            lease.unbounded = True
+            # The daemon does not know the walltime of a batch job that it has adopted, and so leaves it to the site.
+            lease.unbounded = not (lease.is_stray and self.kind == "batch")
 
     def _end(self, lease, outcome):
         if lease.stage.phase is Phase.PENDING:

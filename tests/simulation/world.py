@@ -68,7 +68,7 @@ class World(logging.Handler):
         self._digest, self._names = hashlib.sha256(), random.Random(f"names {seed}")
         self._weather = Weather(seed, scenario.faults, self.clock, self._say)
         self._referee = Referee(scenario.config, self.clock, disk().store, self._say)
-        self._pool = Pool(setup.config, self._weather, self._referee)
+        self._pool = Pool(setup.config, self._weather, self._referee, scenario.has_history)
         self._sites = {
             name: Site(name, config, self._weather, self._pool, self._referee)
             for name, config in setup.config.sites.items()
@@ -120,6 +120,7 @@ class World(logging.Handler):
             "time.monotonic": self.clock.monotonic,
             "secrets.token_hex": lambda size: self._names.randbytes(size).hex(),
             "gc.freeze": lambda: None,  # or no run would ever be freed
+            "overlay.daemon.bookkeeper.RATES_EVERY_S": 600,  # else a fifth of a run's time goes to constant rates
             "overlay.daemon.loop.Pool": partial(Client, self._pool),
             "overlay.daemon.learner.Pool": partial(Client, self._pool),
             "overlay.daemon.loop.load_setup": lambda _: self._setup,
@@ -151,6 +152,7 @@ class World(logging.Handler):
             if self._weather.strikes("stray", 1, name):
                 shape = self._setup.designs[f"{name}/a"].shape
                 lease = Lease(drone_name("sim", name, "a", self._names.randbytes(5).hex()), shape, shape.idle_exit_s)
+                lease.is_stray = True
                 self._referee.misled(lease)
                 site.submit(lease)
 
