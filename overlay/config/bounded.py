@@ -1,5 +1,6 @@
 """Reading YAML within limits of size and nesting, which hold before anything follows an alias."""
 
+import re
 from typing import NoReturn
 
 import yaml
@@ -17,6 +18,8 @@ class Refusal(Exception):
 
 class BoundedLoader(yaml.BaseLoader):
     """Leaves every scalar as text."""
+
+    takes_surrogates = False
 
     def __init__(self, stream: bytes | str) -> None:
         super().__init__(stream)
@@ -36,6 +39,8 @@ class BoundedLoader(yaml.BaseLoader):
         line, before, deepest = event.start_mark.line, self._values, self._deepest
         if self._depth == MOST_DEPTH:
             self._refuse(TOO_DEEP, line)
+        if not self.takes_surrogates and re.search("[\ud800-\udfff]", getattr(event, "value", "")):
+            self._refuse("a \\u escape gives half a character. Write the character itself", line)
         self._deepest = self._depth = self._depth + 1
         node = super().compose_node(parent, index)
         self._depth -= 1

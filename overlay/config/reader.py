@@ -108,8 +108,6 @@ class _Loader(BoundedLoader):
             raise Refusal(
                 "tags such as !include and !!str are not read. Remove it, or quote text that starts with !", line
             )
-        if re.search("[\ud800-\udfff]", getattr(event, "value", "")):
-            raise Refusal("a \\u escape gives half a character. Write the character itself", line)
         return super().compose_node(parent, index)
 
 

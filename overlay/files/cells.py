@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from overlay.model.wording import one_line
 
 LARGEST = 1e15
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def quoted(cell: str) -> str:
@@ -17,6 +17,8 @@ def number(cell: str, name: str) -> float:
     try:
         value = float(cell)
     except ValueError:
+        if cell.startswith("\u2212"):  # the minus sign of some locales
+            return number(f"-{cell[1:]}", name)
         if GROUPED.fullmatch(cell):
             raise ambiguous(cell, name) from None
         if not re.fullmatch(r"[-+]?\d+,\d+", cell):

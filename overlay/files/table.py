@@ -12,7 +12,7 @@ from overlay.model.wording import counted
 
 DELIMITERS = ",;\t|"
 MOST_COLUMNS = 10_000
-_DECIMAL_POINT = re.compile(r'[;"\n] *-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,})|\d{4,}\.\d+) *(?:[;"\n]|$)')
+_DECIMAL_POINT = re.compile(r'[;"\n] *[-\u2212]?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,})|\d{4,}\.\d+) *(?:[;"\n]|$)')
 
 
 class Table:

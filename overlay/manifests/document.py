@@ -132,6 +132,8 @@ class Report:
             self.stop(Place(refusal.args[1]), refusal.args[0])
         except yaml.MarkedYAMLError as error:
             cure = "Check the indentation and brackets, use no tabs, and quote text that holds ': ' or starts with {{"
+            if ":\xa0".encode() in data:  # as pasted from a web page
+                cure = "A no-break space, U+00A0, follows a colon. Retype it as a plain space"
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             self.stop(Place(line), f"not valid YAML or JSON: {error.problem}. {cure}")
         except yaml.reader.ReaderError as error:
@@ -239,6 +241,8 @@ def _cure(key: str, form: dict[str, Form]) -> str:
 
 
 class _Loader(BoundedLoader):
+    takes_surrogates = True  # JSON writes some characters as a pair of them
+
     def scan_to_next_token(self) -> None:
         """JSON may be indented with tabs."""
         super().scan_to_next_token()

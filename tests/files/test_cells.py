@@ -3,7 +3,9 @@ import pytest
 from overlay.files import cells
 
 
-@pytest.mark.parametrize(("cell", "value"), [("1.234", 1.234), ("-12,5", -12.5), ("0,125", 0.125), ("1E+03", 1000)])
+@pytest.mark.parametrize(
+    ("cell", "value"), [("1.234", 1.234), ("-12,5", -12.5), ("\u221212,5", -12.5), ("0,125", 0.125), ("1E+03", 1000)]
+)
 def test_numbers(cell, value):
     assert cells.number(cell, "x") == value
 

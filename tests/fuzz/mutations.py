@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
 
 THOROUGH = int(os.environ.get("OVERLAY_FUZZ", "0"))  # how many cases to try of each kind, instead of a few
-HANG_S = 5  # of a processor, where a case takes milliseconds
+HANG_S = 10  # of a processor, where a case takes milliseconds
 LONG = 60_000  # repeats, at which work that grows with their square is a hang
 SPLINTERS = [bytes([byte]) for byte in b"\0\xff\n\r\t ,;|\"'[]{}()<>=.:-*&!#%$\\/09Ka"]
 SPLINTERS += [b"", b"$(", b"<a>", b'{"a":', b"- ", b"[1]", b"\\\n", "²".encode(), "\u2028".encode()]

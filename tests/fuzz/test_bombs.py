@@ -151,6 +151,11 @@ def test_absurd_values_in_a_job_log(tmp_path, content, cause):
     assert cause in refusal(tmp_path, "log", content)
 
 
+def test_text_that_looks_right_and_is_not(tmp_path):
+    assert "half a character" in refusal(tmp_path, "clouds.yaml", 'clouds: {a: "\\ud83d"}')
+    assert "no-break space" in refusal(tmp_path, "manifest", "apiVersion:\xa0batch/v1\nkind: Job")
+
+
 def test_a_whole_character_in_two_escapes_is_read(tmp_path):
     words = command(tmp_path, "log", json.dumps(AD | {"Owner": "\U0001f600", "Args": "\\ud83d"}))
     assert CliRunner().invoke(main, words, catch_exceptions=False).exit_code == 0

@@ -81,7 +81,8 @@ REPLIES = {
         "qselect": f"asked: 12.pbs\nJob Id: 12.pbs\n    Job_Name = {DRONE}\n    job_state = F\n    Exit_status = 0\n"
         "    resources_used.walltime = 01:02:03\n    Resource_List.nodes = 2:ppn=4\n    comment = Job r\n\tun\n",
         "-Bf": "Server: pbs\n    default_queue = work\n",
-        "-Qf work": "Queue: work\n    enabled = True\n    resources_max.walltime = 2:00:00\n    resources_max.ncpus = 8",
+        "-Qf work": "Queue: work\n    enabled = True\n    resources_max.walltime = 2:00:00\n"
+        "    resources_max.ncpus = 8\n",
         "-Qf -F": {"Queue": {"work": QUEUE | {"resources_max": {"ncpus": 8, "mem": "8gb", "walltime": "24:00:00"}}}},
         "pbsnodes": {"nodes": {"n1": {"resources_available": {"ncpus": 8, "mem": "64gb", "ngpus": 1}}}},
     },

@@ -61,6 +61,7 @@ def test_a_file_however_it_was_saved(tmp_path, content):
         (SAMPLE.replace("T02", "T00"), ":4: 2024-03-01 00:00:00 UTC has two values"),
         (SAMPLE.replace("utc", "time").replace("Z", ""), ":2: .* has no time zone"),
         ("utc;north\n2024-03-01;1.234\n", ":2: .* decimals or thousands"),
+        ("utc;north\n2024-03-01;\u22121.234\n", ":2: .* decimals or thousands"),
         ("utc,north\n2024-03-01,1,5\n", ":2: the row has 3 cells"),
         ("utc,north\n2024-03-01,\n", "has no values"),
     ],

@@ -122,6 +122,7 @@ def conclude(
     federation: str, cases: Sequence[Case], solvers: Sequence[str], attempts: Sequence[Attempt], notes: list[str]
 ) -> Report:
     rest = iter(attempts)
+    notes += dict.fromkeys(note for case in cases if case.transfers for note in case.workflow.notes)
     solved = [_judged(case, {solver: next(rest) for solver in solvers}, notes) for case in cases]
     standings = [
         _standing(solver, [each for each in solved if each.transfers == transfers])

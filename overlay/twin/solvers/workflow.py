@@ -13,6 +13,7 @@ from overlay.files.objects import objects
 from overlay.files.text import Text, blaming, read_text
 from overlay.model.data import Inputs
 from overlay.model.resources import Resources
+from overlay.model.wording import counted
 from overlay.twin.traces import wfformat
 from overlay.twin.traces.draft import Draft
 from overlay.twin.traces.trace import need_of
@@ -33,6 +34,7 @@ class Task(NamedTuple):
 class Workflow(NamedTuple):
     name: str
     tasks: list[Task]  # each after those that it waits for
+    notes: tuple[str, ...] = ()
 
 
 class _File(Struct):
@@ -89,7 +91,12 @@ def read_workflow(path: Path) -> Workflow:
                     after[writer] = Inputs(files=so_far.files + 1, size=so_far.size + _size(files, name))
             tasks.append(Task(id, job.runtime_s, need_of(job), after))
         _check_edges(sum(len(task.after) for task in tasks))  # a file may come from further up than a parent
-    return Workflow(str(path), tasks)
+    if not (strays := set[str]().union(*files.reads.values()).difference(files.writers, files.sizes)):
+        return Workflow(str(path), tasks)
+    stray = (
+        f"tasks read {counted(len(strays), 'file')} that nothing lists or writes, such as {cells.quoted(min(strays))}"
+    )
+    return Workflow(str(path), tasks, (f"{path}: {stray}. Those take no time to transfer, so check their spelling.",))
 
 
 def example() -> Workflow:

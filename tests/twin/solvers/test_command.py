@@ -57,6 +57,12 @@ def test_files_pass_from_the_ancestor_that_wrote_them_in_both_versions(tmp_path)
     assert sizes(written(tmp_path / "new.json")) == sizes(tmp_path / "old.json") == expected
 
 
+def test_a_file_that_may_be_misspelt_is_pointed_out(tmp_path):
+    said = solvers(written(tmp_path / "run.json"), "--solver", "olb").stdout
+    assert said.count('tasks read 1 file that nothing lists or writes, such as "reference"') == 1
+    assert not read_workflow(written(tmp_path / "run.json", files=[*FILES, {"id": "reference"}])).notes
+
+
 def test_the_example_is_solved_by_all_that_is_installed(no_ortools):
     report = json.loads(solvers("--json", "--evaluations", 100, "--time-limit", "5m").stdout)
     without, timed = report["cases"]
