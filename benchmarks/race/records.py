@@ -37,12 +37,17 @@ class Drone(NamedTuple):
     def ran(self, job: Ran) -> bool:
         return job.startd in (self.name, f"slurm-{self.id}")
 
+    def serving_core_s(self, jobs: list[Ran]) -> int:
+        own = list(filter(self.ran, jobs))
+        return self.core_s(min(job.began for job in own), max(job.ended for job in own)) if own else 0
+
 
 class Figures(Struct, frozen=True, kw_only=True):
     jobs: int
     restarts: int
     allocated: int  # core-seconds
     wasted: int
+    empty: int  # of the waste, what lies before a drone's first job or after its last
     wasted_before: int  # between the tool's start and the first submission; in no other figure
     drones: int
     unused: int
@@ -61,6 +66,7 @@ def figures(jobs: list[Ran], drones: list[Drone], tool_started: int) -> Figures:
         restarts=sum(job.starts - 1 for job in jobs),
         allocated=allocated,
         wasted=allocated - sum((job.ended - job.began) * job.cores for job in jobs),
+        empty=allocated - sum(drone.serving_core_s(jobs) for drone in counted),
         wasted_before=sum(drone.core_s(tool_started, first) for drone in drones),
         drones=len(counted),
         unused=sum(not any(map(drone.ran, jobs)) for drone in counted),

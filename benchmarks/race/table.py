@@ -9,6 +9,7 @@ from benchmarks.race.workloads import NAMES
 COLUMNS = {
     "Allocated": lambda run: run.figures.allocated,
     "Wasted": lambda run: run.figures.wasted,
+    "Of it, empty": lambda run: run.figures.empty,
     "Wasted before": lambda run: run.figures.wasted_before,
     "Drones": lambda run: run.figures.drones,
     "Unused": lambda run: run.figures.unused,

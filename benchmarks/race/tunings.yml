@@ -4,6 +4,7 @@
 #   widest_only      whether to leave out the smaller machine type, where there are two
 shipped:
   pool_interval_s: null
+  idle_exit: false
   pipeline:
     - "!LinearController {low_utilisation: 0.5, high_allocation: 0.9, rate: 1, interval: 2}"
     - "!Limiter {minimum: 1}"
@@ -11,6 +12,11 @@ linear:
   pipeline:
     - "!LinearController {low_utilisation: 0.7, high_allocation: 0.9, rate: 1, interval: 2}"
     - "!Standardiser {minimum: 1, surplus: 8}"
+step:
+  widest_only: true
+  pipeline:
+    - "!LinearController {low_utilisation: 0.5, high_allocation: 0.95, rate: 2, interval: 2}"
+    - "!Standardiser {minimum: 1, surplus: 4}"
 double:
   widest_only: true
   pipeline:
