@@ -32,13 +32,14 @@ class Resources(Struct, frozen=True, gc=False):
     def holds(self, need: "Resources") -> int:
         """How many jobs with this need fit side by side."""
         count = self.cores // (need.cores or 1)
-        if need.memory_mb:
-            count = min(count, self.memory_mb // need.memory_mb)
-        if need.disk_mb:
-            count = min(count, self.disk_mb // need.disk_mb)
-        if need.gpus:
-            count = min(count, self.gpus // need.gpus)
-        return max(count, 0)
+        # Without `min`, which would double the time of the planner's commonest call.
+        if need.memory_mb and (most := self.memory_mb // need.memory_mb) < count:
+            count = most
+        if need.disk_mb and (most := self.disk_mb // need.disk_mb) < count:
+            count = most
+        if need.gpus and (most := self.gpus // need.gpus) < count:
+            count = most
+        return count if count > 0 else 0
 
 
 NOTHING: Final = Resources()

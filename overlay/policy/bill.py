@@ -1,6 +1,8 @@
 """What it costs to run a job on a shape, in the currency of a shape's `price`."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -65,39 +67,36 @@ class Tariff:
         return self.rate * (self.shape.size.cores / self.shape.size.gpus) if gpus else self.rate
 
 
-class Quote:
+class Quote(Struct, gc=False, eq=False):
     """A class of jobs on one shape. Costs are for one core of one job."""
 
-    moving_s = toll = 0.0  # the time and the price of fetching its inputs
-
-    def __init__(self, job: JobClass, estimate: Estimate, tariff: Tariff, needs_s: float, wait_price: float) -> None:
-        self.estimate, self.tariff, self.needs_s = estimate, tariff, needs_s
-        self.shape = shape = tariff.shape
-        self.mean_s = mean_s = estimate.areas_s[0] / shape.speed
-        cores, idle_watts = job.need.cores or 1, shape.idle_watts
-        learnt = dict(estimate.joules).get(tariff.key) if estimate.joules else None
-        modelled = cores * mean_s * (idle_watts + (shape.busy_watts - idle_watts) * estimate.cpu_share)
-        self.joules = modelled if learnt is None else learnt
-        self.working = tariff.kwh * max(0.0, self.joules / cores - mean_s * idle_watts) / JOULES_PER_KWH
-        # A job with GPUs pays for the cores that share their price.
-        self.charged = shape.size.charged_cores(job.need) / cores if job.need.gpus else 1.0
-        self.held = tariff.held * self.charged
-        self.rate = (self.held + tariff.working) / shape.speed
-        self.own = self.held * mean_s + self.working
-        weight = KILL_WEIGHT if job.basis == "declared" else UNDECLARED_KILL_WEIGHT
-        self.loss = weight * (self.held + tariff.working + wait_price / 3600)
-        # With this much left, it is no guess that the job fits.
-        self.safe_s = job.runtime_s * min(1, SPEED_DOUBT / shape.speed) if job.basis == "declared" else 0.0
-        self.sure_s = job.runtime_s if is_declared_truly(job, estimate) else math.inf  # and with this, no risk
-        self.room_s = mean_s if estimate is job.estimate else estimate.bound_s / shape.speed  # to set aside for it
-        self.fills = False  # it may be a filler
-        # On a new drone:
-        self.fresh_s: float = shape.usable_s
-        self.late_s = math.inf  # with more than this, and less than `safe_s`, a wrong guess would kill it too late
-        self.stake = 0.0  # the risk at its end
-        self.full = False  # none can be launched, but room can be waited for
-        self.wait_s = shape.start_s
-        self.new = math.inf  # all in all
+    estimate: Estimate
+    tariff: Tariff
+    shape: Shape
+    key: str
+    mean_s: float
+    room_s: float  # to set aside for it
+    safe_s: float  # with this much left, it is no guess that the job fits
+    sure_s: float  # and with this, no risk
+    joules: float
+    charged: float  # a job with GPUs pays for the cores that share their price
+    held: float
+    working: float
+    rate: float
+    own: float
+    loss: float
+    turns: float = 1.0  # how many very short jobs a core is worth: as many as it runs while further drones would boot
+    needs_s: float = 0.0
+    fills: bool = False  # it may be a filler
+    moving_s: float = 0.0  # the time and the price of fetching its inputs
+    toll: float = 0.0
+    # On a new drone:
+    fits: bool = False
+    fresh_s: float = 0
+    late_s: float = math.inf  # with more than this, and less than `safe_s`, a wrong guess would kill it too late
+    stake: float = 0.0  # the risk at its end
+    bare: float = 0.0  # `own` and `stake`
+    new: float = math.inf  # all in all, where one can be launched
 
     def add_moving(self, inputs: Inputs, cores: int, most_s: float) -> None:
         """The time for it never lengthens `needs_s` beyond `most_s`: a guess at a rate must leave a job some drone."""
@@ -120,21 +119,21 @@ class Quote:
 
     def least_left_s(self, most_risk: float) -> float:
         """The time left from which on no drone's end is too great a risk."""
-        speed, usable_s = self.shape.speed, self.shape.usable_s
+        speed, usable_s, needs_s, loss = self.shape.speed, self.shape.usable_s, self.needs_s, self.loss
         times_s, chances = self.estimate.times_s, self.estimate.chances
-        for n in range(len(times_s) - 2, -1, -1):
-            if (above_s := times_s[n + 1] / speed) <= self.needs_s:
+        for n in range(bisect_left(times_s, usable_s * speed, hi=len(times_s) - 1) - 1, -1, -1):
+            if (above_s := times_s[n + 1] / speed) <= needs_s:
                 break
-            if chances[n] * above_s * self.loss > most_risk and times_s[n] < usable_s * speed:
+            if chances[n] * above_s * loss > most_risk:
                 for share in (0.75, 0.5, 0.25, 0):
                     time_s = (times_s[n] + share * (times_s[n + 1] - times_s[n])) / speed
                     chance = chances[n] + share * (chances[n + 1] - chances[n])
-                    if time_s < usable_s and chance * time_s * self.loss > most_risk:
-                        return max(self.needs_s, min(above_s + self.moving_s, self.sure_s))
+                    if time_s < usable_s and chance * time_s * loss > most_risk:
+                        return max(needs_s, min(above_s + self.moving_s, self.sure_s))
                     above_s = time_s
-        return self.needs_s
+        return needs_s
 
-    def bill(self, job: JobClass, settings: PolicySettings, wait_price: float, note: str) -> Bill:
+    def bill(self, job: JobClass, settings: PolicySettings, wait_price: float, wait_s: float, note: str) -> Bill:
         cores, tariff = job.need.cores or 1, self.tariff
         kwh = self.joules / JOULES_PER_KWH
         parts = {
@@ -143,7 +142,7 @@ class Quote:
             "carbon": kwh * tariff.site.pue * settings.carbon_price * tariff.site.carbon / 1000,
             "data": cores * self.toll,
             "risk": cores * self.stake,
-            "waiting": cores * wait_price * self.wait_s,
+            "waiting": cores * wait_price * wait_s,
         }
         learnt = tariff.key in dict(self.estimate.joules)
         return Bill(
@@ -153,8 +152,46 @@ class Quote:
             moving_s=self.moving_s,
             kwh=kwh,
             energy_source="learnt" if learnt else "modelled" if self.shape.busy_watts else "unknown",
-            wait_s=self.wait_s,
+            wait_s=wait_s,
             total=sum(parts.values()),
             note=note,
             **parts,
+        )
+
+
+def quotes(job: JobClass, estimate: Estimate, tariffs: Iterable[Tariff], wait_price: float) -> Iterator[Quote]:
+    """What runs for each pair of a class and a shape avoids `min` and `max`, whose calls would double its time."""
+    cores, learnt, declared = job.need.cores or 1, dict(estimate.joules), job.basis == "declared"
+    weight, waiting = KILL_WEIGHT if declared else UNDECLARED_KILL_WEIGHT, wait_price / 3600
+    sure_s = job.runtime_s if is_declared_truly(job, estimate) else math.inf
+    for tariff in tariffs:
+        shape, key = tariff.shape, tariff.key
+        speed, idle_watts = shape.speed, shape.idle_watts
+        mean_s = estimate.areas_s[0] / speed
+        room_s = mean_s if estimate is job.estimate else estimate.bound_s / speed
+        safe_s = job.runtime_s * (SPEED_DOUBT / speed if speed > SPEED_DOUBT else 1) if declared else 0.0
+        modelled = cores * mean_s * (idle_watts + (shape.busy_watts - idle_watts) * estimate.cpu_share)
+        joules = learnt.get(key, modelled) if learnt else modelled
+        above_idle = joules / cores - mean_s * idle_watts
+        working = tariff.kwh * (above_idle if above_idle > 0 else 0.0) / JOULES_PER_KWH
+        charged = shape.size.charged_cores(job.need) / cores if job.need.gpus else 1.0
+        held = tariff.held * charged
+        rate, own = (held + tariff.working) / speed, held * mean_s + working
+        loss = weight * (held + tariff.working + waiting)
+        yield Quote(
+            estimate,
+            tariff,
+            shape,
+            key,
+            mean_s,
+            room_s,
+            safe_s,
+            sure_s,
+            joules,
+            charged,
+            held,
+            working,
+            rate,
+            own,
+            loss,
         )

@@ -40,9 +40,10 @@ def is_declared_truly(job: JobClass, estimate: Estimate) -> bool:
     return job.basis == "declared" and estimate.expected_s <= OUTRUNS * job.runtime_s
 
 
-def guessed_s(job: JobClass, bound_s: float, speed: float, longest_s: int) -> float:
+def guess_terms(job: JobClass, bound_s: float, longest_s: int) -> tuple[float, float, float]:
+    """The time to guess at speed 1, and the least and the most that it may come to at another. The least prevails."""
+    least_s = 0 if job.may_guess and not was_cut_short(job) else unguessed_s(job, longest_s)
     if job.estimate and is_declared_truly(job, job.estimate):
-        guess_s = min(step_up(min(bound_s, job.runtime_s) / speed), job.runtime_s)
-    else:  # a vague bound must not leave a job with nothing but the first minutes of the longest drones
-        guess_s = min(step_up(bound_s / speed), max(job.runtime_s, longest_s / 2))
-    return guess_s if job.may_guess and not was_cut_short(job) else max(guess_s, unguessed_s(job, longest_s))
+        return min(bound_s, job.runtime_s), least_s, job.runtime_s
+    # A vague bound must not leave a job with nothing but the first minutes of the longest drones.
+    return bound_s, least_s, max(job.runtime_s, longest_s / 2)

@@ -1,18 +1,20 @@
 """The price of each class of waiting jobs on each shape."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cached_property
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from overlay.model.job import JobClass
+from overlay.model.resources import Resources
 from overlay.model.runtime import most_to_ask
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
 from overlay.model.timetable import Booking
-from overlay.policy.bill import JOULES_PER_KWH, Quote, Tariff
-from overlay.policy.guessing import guessed_s, may_be_guessed, unguessed_s, unpredicted, was_cut_short
+from overlay.policy.bill import JOULES_PER_KWH, Quote, Tariff, quotes
+from overlay.policy.guessing import guess_terms, may_be_guessed, step_up, unguessed_s, unpredicted, was_cut_short
 from overlay.policy.outlook import Outlook
 from overlay.policy.packing import Load, Packing
 from overlay.policy.walltimes import choose_walltimes
@@ -25,8 +27,6 @@ GUESS_WITHIN_S = 22 * 3600
 SLOW_AGEING = 20
 # A job that has lost a run has waited long enough.
 RESTART_URGENCY = 10
-# Room at a full site comes sooner than its jobs' mean ends say, since some end early.
-EARLY_ENDS = 0.55
 # In a rush, jobs wait for a full site, and with those that run they want more than this share of all sites' limits.
 # Room that is then left unused is hard to make up for, so a job that waits also holds up those that come later.
 # A rush is taken to last as long again as it has.
@@ -59,7 +59,15 @@ class Market(Packing):
         self.outlook = Outlook(snapshot)
         self._quoted: dict[str, dict[str, Quote]] = {}
         self.ahead: dict[str, int] = {}  # by shape key: the cores of earlier classes that are left waiting
+        self.rush_lasted_s = snapshot.now - snapshot.memory.get(RUSH_BEGAN, snapshot.now)
         self._lowest_rates: dict[int, float] = {}
+        self._wait_prices: dict[str, float] = {}  # by class
+        self._launchable: dict[str, list[Quote]] = {}  # likewise
+        self._fitting_quotes: dict[str, list[Quote]] = {}  # likewise
+        self._keys: dict[str, list[str]] = {}  # likewise
+        self._refusals: dict[str, str] = {}  # by shape key
+        self._refused = self._only_full = frozenset[str]()  # shape keys
+        self._unasked = list(snapshot.sites)  # since their last launch
         super().__init__(snapshot, round(60 * self.options["idle_minutes"]) or None)
 
     @cached_property
@@ -76,15 +84,35 @@ class Market(Packing):
         quote = self.quotes_for(job).get(shape_key)
         return quote.needs_s if quote else max(job.runtime_s, job.least_s)
 
-    def fits(self, job: JobClass, shape: Shape) -> bool:
-        return self._may_launch(job, shape) and super().fits(job, shape)
-
     def refusal(self, shape: Shape) -> str | None:
-        """A budget may cover the shortest walltime of a range, and not the longest."""
-        if (key := shape.key) not in self.refusals:
-            shortest = replace(shape, walltime_s=shape.least_walltime_s) if shape.least_walltime_s else shape
-            self.refusals[key] = self.allowances[shape.site].refusal(shortest)
-        return self.refusals[key] or self.held.get(shape.site)
+        if self._unasked:
+            self._ask_sites()
+        return self._refusals.get(shape.key) or self.held.get(shape.site)
+
+    def refused(self) -> frozenset[str]:
+        """The keys of the shapes that have a `refusal`."""
+        if self._unasked:
+            self._ask_sites()
+        if not self.held:
+            return self._refused
+        return self._refused.union([shape.key for site in self.held for shape in self.sites[site].shapes])
+
+    def is_refused(self, job: JobClass) -> bool:
+        """By every shape that it fits."""
+        return self.refused().issuperset(self._fitting_keys(job))
+
+    def refused_to(self, job: JobClass) -> Set[str]:
+        """Also those that would pass a power cap before the job ends."""
+        if not self._capped:
+            return self.refused()
+        its = filter(None, map(self.quotes_for(job).get, self._capped))
+        return self.refused() | {q.key for q in its if self.allowances[q.shape.site].lack_of_power(q.shape, q.mean_s)}
+
+    def only_full(self) -> Set[str]:
+        """The keys of the shapes that their site would take if its own drones left room."""
+        if self._unasked:
+            self._ask_sites()
+        return self._only_full
 
     @cached_property
     def busy_cores(self) -> int:
@@ -102,6 +130,11 @@ class Market(Packing):
 
     def wait_price(self, job: JobClass) -> float:
         """Per core-second."""
+        if (price := self._wait_prices.get(job.id)) is None:
+            price = self._wait_prices[job.id] = self._wait_price(job)
+        return price
+
+    def _wait_price(self, job: JobClass) -> float:
         if job.id in self.patient and self.patient[job.id].aim_at is not None:
             return PATIENT_SHARE * self.settings.wait_price / 3600
         urgency = 1 + (self.urgency(job) - 1) / (SLOW_AGEING if self.settings.thrifty else 1)
@@ -127,37 +160,26 @@ class Market(Packing):
             return left_s // 3600 * 3600
         return max(0, (GUESS_WITHIN_S - (self.now - job.waiting_since) + 1800) // 3600 * 3600)
 
-    def new_drones(self, job: JobClass) -> list[Quote]:
-        """Price the shapes that could be launched for it, and the full ones that it could wait for."""
-        quotes, wait_price, offered, full = self.quotes_for(job), self.wait_price(job), [], []
-        for quote in quotes.values():
-            shape = quote.shape
-            quote.full, quote.wait_s, quote.new = self.refusal(shape) is not None, shape.start_s, math.inf
-            if quote.tariff.site.power_w and self.allowances[shape.site].lack_of_power(shape, quote.mean_s):
-                quote.full = True
-            if not quote.fresh_s or (self.patient and not self._may_launch(job, shape)):
-                continue
-            if quote.full:
-                full.append(quote)
-            else:
-                quote.new = quote.own + quote.stake + wait_price * shape.start_s + self.lateness(job, shape.start_s)
-                offered.append(quote)
-        if full and self.settings.thrifty and self.now - job.waiting_since < LONGEST_PATIENCE_S:
-            best = min([quote.new for quote in offered], default=math.inf)
-            for quote in full:
-                if quote.own + quote.stake < best and self.allowances[quote.shape.site].is_only_full(quote.shape):
-                    quote.wait_s = EARLY_ENDS * self._room_in_s(job, quote)
-                    lasted_s = self.now - self.snapshot.memory.get(RUSH_BEGAN, self.now)
-                    quote.new = quote.own + quote.stake + wait_price * (quote.wait_s + lasted_s)
-                    quote.new += self.lateness(job, quote.wait_s / EARLY_ENDS + quote.shape.start_s)
-                    offered.append(quote)
-        return offered
+    def fitting_quotes(self, job: JobClass) -> list[Quote]:
+        """Those of `shapes_for`."""
+        return self._fitting_quotes[job.id]
+
+    def launchable(self, job: JobClass) -> list[Quote]:
+        """Those on which a new drone would take it if the site had room, the cheapest first."""
+        if (found := self._launchable.get(job.id)) is None:
+            found, wait_price = [quote for quote in self.fitting_quotes(job) if quote.fresh_s], self.wait_price(job)
+            for quote in found:
+                quote.new = quote.bare + wait_price * quote.shape.start_s
+                if self.bookings:
+                    quote.new += self.lateness(job, quote.shape.start_s)
+            found = self._launchable[job.id] = sorted(found, key=attrgetter("new"))
+        return found
 
     def leave_waiting(self, job: JobClass) -> None:
         """Its turn is over, and what is left of it stands before the later classes at each full site."""
         if cores := self.waiting[job.id] * job.need.cores:
-            for shape in self.shapes_for(job):
-                self.ahead[shape.key] = self.ahead.get(shape.key, 0) + cores
+            before = self.ahead  # which earlier prospects still read
+            self.ahead = before | {key: before.get(key, 0) + cores for key in self._fitting_keys(job)}
 
     def rush(self) -> dict[str, float]:
         """To remember: when it began, if this plan leaves one."""
@@ -167,8 +189,8 @@ class Market(Packing):
         due = [job for job in self.jobs if job.id not in self.bookings and self.shapes_for(job)]
         if self.busy_cores + sum([job.count * job.need.cores for job in due]) <= RUSH_SHARE * sum(filter(None, limits)):
             return {}
-        awaited = {shape.key: shape for job in due if self.waiting[job.id] for shape in self.shapes_for(job)}
-        if not any(self.allowances[shape.site].is_only_full(shape) for shape in awaited.values()):
+        only_full = self.only_full()
+        if not any(shape.key in only_full for job in due if self.waiting[job.id] for shape in self.shapes_for(job)):
             return {}
         return {RUSH_BEGAN: self.snapshot.memory.get(RUSH_BEGAN, self.now)}
 
@@ -177,14 +199,52 @@ class Market(Packing):
         left_s = quote.least_left_s(quote.own / 2)
         return max(left_s, quote.safe_s) if left_s > self.guess_within_s(job) else left_s
 
-    def _room_in_s(self, job: JobClass, quote: Quote) -> float:
-        """Until a full site has room for this class, and for those before it."""
-        wanted = self.ahead.get(quote.tariff.key, 0) + self.waiting[job.id] * job.need.cores
-        return self.outlook.room_in_s(quote.shape, job.need.cores, self.left_wanted_s(job, quote), wanted)
-
     def is_in_service(self, shape: Shape) -> bool:
         allowance = self.allowances[shape.site]
         return not allowance.refusal(shape) or allowance.is_only_full(shape)
+
+    @cached_property
+    def _first_in_service(self) -> set[str]:
+        """Shape keys. Every class is quoted before anything is launched."""
+        return {key for key, shape in self.shapes.items() if self.is_in_service(shape)}
+
+    @cached_property
+    def _capped(self) -> list[str]:
+        return [shape.key for site in self.snapshot.sites if site.power_w for shape in site.shapes]
+
+    @cached_property
+    def _sizes(self) -> set[Resources]:
+        return {shape.size for shape in self.shapes.values()}
+
+    def _take(self, shape: Shape) -> None:
+        super()._take(shape)
+        self._unasked.append(self.sites[shape.site])
+
+    def _ask_sites(self) -> None:
+        """A budget may cover the shortest walltime of a range, and not the longest."""
+        for site in self._unasked:
+            allowance = self.allowances[site.name]
+            for shape in site.shapes:
+                shortest = replace(shape, walltime_s=shape.least_walltime_s) if shape.least_walltime_s else shape
+                if refusal := allowance.refusal(shortest):  # no launch ever lifts one
+                    self._refusals[key := shape.key] = refusal
+                    self._refused |= {key}
+                    self._only_full = (
+                        self._only_full | {key} if allowance.is_only_full(shape) else self._only_full - {key}
+                    )
+        self._unasked.clear()
+
+    def _fitting(self, job: JobClass) -> list[Shape]:
+        found = [quote for quote in self.quotes_for(job).values() if quote.fits]
+        if job.id in self.patient:
+            found = [quote for quote in found if self._may_launch(job, quote.shape)]
+        self._fitting_quotes[job.id] = found
+        return [quote.shape for quote in found]
+
+    def _fitting_keys(self, job: JobClass) -> list[str]:
+        if (keys := self._keys.get(job.id)) is None:
+            keys = self._keys[job.id] = [quote.key for quote in self.fitting_quotes(job)]
+        return keys
 
     def _may_launch(self, job: JobClass, shape: Shape) -> bool:
         booking = self.patient.get(job.id)
@@ -204,7 +264,7 @@ class Market(Packing):
 
     def _quotes(self, job: JobClass) -> dict[str, Quote]:
         settings = self.settings
-        tariffs = [tariff for key in job.shapes if (tariff := self.tariffs.get(key))]
+        tariffs = list(filter(None, map(self.tariffs.get, job.shapes)))
         longest_s = max([tariff.shape.usable_s + tariff.shape.cut_s for tariff in tariffs], default=0)
         bound_s = self._bound_s(job) if may_be_guessed(job, longest_s) else None
         plain_s, within_s = unguessed_s(job, longest_s), self.guess_within_s(job)
@@ -214,30 +274,41 @@ class Market(Packing):
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
         if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
-            serving = [tariff.shape for tariff in tariffs if self.is_in_service(tariff.shape)]
+            serving = [tariff.shape for tariff in tariffs if tariff.key in self._first_in_service]
             longest_s = max([shape.usable_s + shape.cut_s for shape in serving], default=longest_s)
         hardly_s = estimate.time_with_chance(LATE_CHANCE) if self.time_left_s(job) < math.inf else math.inf
-        quotes = {}
-        for tariff in tariffs:
-            shape = tariff.shape
-            needs_s = plain_s if bound_s is None else guessed_s(job, bound_s, shape.speed, longest_s)
-            if needs_s > (fresh_s := FRESH_SHARE * shape.usable_s) >= plain_s and job.basis == "assumed":
-                needs_s = fresh_s if job.may_guess and estimate.expected_s < fresh_s * shape.speed else needs_s
-            quote = quotes[tariff.key] = Quote(job, estimate, tariff, needs_s, settings.wait_price)
-            quote.loss *= self.options["caution"]
-            if estimate is job.estimate and bound_s is not None and job.may_guess:
+        guess_s, least_s, most_s = (0, 0, 0) if bound_s is None else guess_terms(job, bound_s, longest_s)
+        doubts = estimate is job.estimate and bound_s is not None and job.may_guess and hardly_s < math.inf
+        stretches = job.basis == "assumed" and job.may_guess
+        sizes, caution = {size for size in self._sizes if size.holds(job.need)}, self.options["caution"]
+        found = {}
+        for quote in quotes(job, estimate, tariffs, settings.wait_price):
+            found[quote.key], shape, needs_s = quote, quote.shape, plain_s
+            usable_s = shape.usable_s
+            if bound_s is not None:
+                needs_s = step_up(guess_s / shape.speed)
+                needs_s = most_s if needs_s > most_s else needs_s
+                needs_s = least_s if needs_s < least_s else needs_s
+            if stretches and needs_s > (fresh_s := FRESH_SHARE * usable_s) >= plain_s:
+                needs_s = fresh_s if estimate.expected_s < fresh_s * shape.speed else needs_s
+            quote.loss *= caution
+            if doubts:
                 quote.safe_s = min(quote.safe_s, hardly_s / shape.speed)
-            quote.fills = may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH)
-            if not quote.fills:  # the second half of a drone's life is a gap to a job that fits it only by a guess
-                quote.needs_s = max(needs_s, min(job.runtime_s, shape.usable_s // 2))
+            if may_fill and (shape.fill_kwh is None or quote.joules < shape.fill_kwh * JOULES_PER_KWH):
+                quote.fills, quote.needs_s = True, needs_s
+            else:  # the second half of a drone's life is a gap to a job that fits it only by a guess
+                quote.needs_s = max(needs_s, min(job.runtime_s, usable_s // 2))
             if job.inputs and settings.locality:
                 quote.add_moving(job.inputs, job.need.cores or 1, most_to_ask(longest_s))
-            if quote.needs_s > shape.usable_s or not shape.size.holds(job.need):
-                quote.fresh_s = 0
+            if estimate is job.estimate and quote.mean_s < 3 * shape.boot_s:
+                quote.turns = max(1.0, 3 * shape.boot_s / (quote.mean_s + shape.boot_s / 3 + 1))
+            if quote.needs_s > usable_s or shape.size not in sizes:
                 continue
             # Unless its declared time fits, a new drone must end early enough, whenever it may start.
+            quote.fits, quote.fresh_s = True, usable_s
             quote.late_s = late_s = within_s - 2 * shape.start_s - 1800
-            if late_s < shape.usable_s < quote.safe_s:
-                quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * shape.usable_s) else 0
+            if late_s < usable_s < quote.safe_s:
+                quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * usable_s) else 0
             quote.stake = quote.risk(quote.fresh_s)
-        return quotes
+            quote.bare = quote.own + quote.stake
+        return found

@@ -1,21 +1,22 @@
 """When drones will come, free cores and go."""
 
 import math
-from operator import itemgetter
+from collections.abc import Iterable
+from functools import cached_property
 
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.site import Shape
 from overlay.model.snapshot import Snapshot
-
-# When, at which drone, the cores that a job frees or 0 if the drone is replaced, and until when these can be used.
-Event = tuple[float, int, int, float]
+from overlay.policy.allowance import drones_by_site
+from overlay.policy.bill import Quote
+from overlay.policy.turnover import Turnover
 
 
 class Outlook:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._now = snapshot, snapshot.now
         self._horizons: dict[str, float] = {}
-        self._events: dict[str, tuple[list[Drone], list[Event]]] = {}  # by site
+        self.turnovers: dict[str, Turnover] = {}  # by site
 
     def horizon_s(self, drone: Drone) -> float:
         """For how long its jobs will hold it."""
@@ -25,7 +26,8 @@ class Outlook:
         return horizon_s
 
     def extend(self, drone: Drone, time_s: float) -> None:
-        self._horizons[drone.name] = max(self.horizon_s(drone), time_s)
+        if time_s > self.horizon_s(drone):
+            self._horizons[drone.name] = time_s
 
     def arrival_s(self, drone: Drone, shape: Shape) -> float:
         """Until one that is on its way takes jobs."""
@@ -46,33 +48,18 @@ class Outlook:
                 return at, idle_s
         return None
 
-    def room_in_s(self, shape: Shape, cores: int, needs_s: float, wanted_cores: int) -> float:
-        """Until a full site has made so much room for jobs of this width and time, in its drones or by their going."""
-        drones, events = self._events_at(shape)
-        free, given = [drone.size.cores - drone.used.cores for drone in drones], [0] * len(drones)
-        total, at = 0, self._now
-        for at, n, freed, last_at in events:
-            if not freed:
-                total += max(0, drones[n].size.cores - given[n])
-            elif at + needs_s <= last_at:
-                free[n] += freed
-                if free[n] >= drones[n].sure_to_hold(cores):
-                    total, given[n], free[n] = total + free[n], given[n] + free[n], 0
-            if total >= wanted_cores:
-                return max(0.0, at - self._now)
-        return (at - self._now) * wanted_cores / total if total else shape.usable_s
+    def fix_turnovers(self, quotes: Iterable[Quote]) -> None:
+        """Of their sites. Jobs that are laid later do not change them."""
+        for quote in quotes:
+            if (shape := quote.shape).site not in self.turnovers:
+                drones = [drone for drone in self.drones_at[shape.site] if drone.ends_at]
+                replaced_at = [self._gone_at(drone) + shape.start_s for drone in drones]
+                self.turnovers[shape.site] = Turnover(drones, replaced_at, self._now)
 
-    def _events_at(self, shape: Shape) -> tuple[list[Drone], list[Event]]:
-        if shape.site not in self._events:
-            drones = [drone for drone in self._snapshot.drones if drone.site == shape.site and drone.ends_at]
-            events: list[Event] = []
-            for n, drone in enumerate(drones):
-                ends_at = drone.ends_at or 0
-                if not (drone.retiring or drone.paused):
-                    events += [(job.ends_at, n, job.cores, ends_at) for job in drone.jobs]
-                # Where the ends of its jobs are not known, it may stay to its own.
-                gone_at = self._now + self.horizon_s(drone) if drone.jobs or not drone.used.cores else ends_at
-                events.append((gone_at + shape.start_s, n, 0, 0))
-            events.sort(key=itemgetter(0))
-            self._events[shape.site] = drones, events
-        return self._events[shape.site]
+    @cached_property
+    def drones_at(self) -> dict[str, list[Drone]]:
+        return drones_by_site(self._snapshot)
+
+    def _gone_at(self, drone: Drone) -> float:
+        """Where the ends of its jobs are not known, it may stay to its own."""
+        return self._now + self.horizon_s(drone) if drone.jobs or not drone.used.cores else drone.ends_at or 0

@@ -66,10 +66,10 @@ def bills(snapshot: Snapshot, job_class: str) -> list[Bill]:
     if (job := next((job for job in placement.jobs if job.id == job_class), None)) is None:
         return []
     placement.waiting[job.id] = max(1, placement.waiting[job.id])
-    placement.new_drones(job)
+    prospects = placement.reconsider(job)
     made = []
     for shape in placement.shapes_for(job):
         quote = placement.quotes_for(job)[shape.key]
         note = placement.refusal(shape) or ("" if quote.fresh_s else "a new drone could kill it after too long a run")
-        made.append(quote.bill(job, snapshot.policy, placement.wait_price(job), note))
+        made.append(quote.bill(job, snapshot.policy, placement.wait_price(job), prospects.wait_s(quote), note))
     return sorted(made, key=lambda bill: bill.total)

@@ -46,7 +46,7 @@ class Room:
 
     def take(self, job: JobClass, count: int) -> int:
         """Lay up to `count` jobs here, and say how many fitted. The caller has seen to their time."""
-        if count := min(count, self.most_jobs, self.holds(job.need)):
+        if count := (most := self.holds(job.need)) and min(count, self.most_jobs, most):
             self.free = self.free.plus(job.need, -count)
             self.most_jobs -= count
             self.laid.append((job, count))
@@ -74,21 +74,12 @@ class Packing:
         self.loads: list[Load] = []  # of each launch
         self.launched_for: dict[str, dict[str, float]] = {}  # by class and shape key: the least time that they offer
         self.launched_spare = 0  # cores
-        self.refusals: dict[str, str | None] = {}  # by shape key, since the last launch
         self.retirements: dict[str, str] = {}
         self.gaps: dict[str, Gap] = {}  # by drone
         self.closed = kept_from_jobs(snapshot)
         self.held: dict[str, str] = {}  # why a policy leaves a site alone although it could launch there
         self.passed_over: dict[str, str] = {}  # why a shape is not worth launching
-        self._takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
-        self._shapes_for: dict[str, list[Shape]] = {}
-        for job in self.jobs:
-            shapes = self._shapes_for[job.id] = []
-            for key in job.shapes:
-                if (shape := self.shapes.get(key)) and self.fits(job, shape):
-                    shapes.append(shape)
-                    if not job.stale:
-                        self._takers[key].append(job)
+        self._shapes_for = {job.id: self._fitting(job) for job in self.jobs}
         self._find_rooms()
         self._lay_on_existing_room()
 
@@ -99,9 +90,6 @@ class Packing:
     def needs_s(self, job: JobClass, shape_key: str) -> float:
         """The time that a drone of this shape must have left."""
         return job.runtime_s
-
-    def fits(self, job: JobClass, shape: Shape) -> bool:
-        return shape.size.holds(job.need) > 0 and self.needs_s(job, shape.key) <= shape.usable_s
 
     def urgency(self, job: JobClass) -> float:
         return 1 + max(0.0, self.now - job.waiting_since) / self.snapshot.policy.ageing_s
@@ -145,8 +133,7 @@ class Packing:
             launched = self.launched_for.setdefault(job.id, {})
             launched[shape.key] = min(usable_s, launched.get(shape.key, usable_s))
         self.launched_spare += max(0, shape.held_cores - cores_of(load))
-        self.allowances[shape.site].take(replace(shape, walltime_s=walltime_s))
-        self.refusals.clear()
+        self._take(replace(shape, walltime_s=walltime_s))
         self.loads.append(load)
         job_class = load[0][0].id if load else ""
         self.launches.append(
@@ -183,6 +170,22 @@ class Packing:
             waits=self._why_waiting(otherwise),
             memory=memory or {},
         )
+
+    def _take(self, shape: Shape) -> None:
+        self.allowances[shape.site].take(shape)
+
+    def _fitting(self, job: JobClass) -> list[Shape]:
+        shapes = filter(None, map(self.shapes.get, job.shapes))
+        return [shape for shape in shapes if shape.size.holds(job.need) and job.runtime_s <= shape.usable_s]
+
+    @cached_property
+    def _takers(self) -> dict[str, list[JobClass]]:
+        takers: dict[str, list[JobClass]] = {key: [] for key in self.shapes}
+        by_identity = {id(shape): takers[key] for key, shape in self.shapes.items()}
+        for job in self.jobs:
+            for shape in () if job.stale else self._shapes_for[job.id]:
+                by_identity[id(shape)].append(job)
+        return takers
 
     def _turn(self, job: JobClass) -> tuple[float, ...]:
         """Age counts in steps, so that among jobs of a like age the choosy and the wide are packed first."""

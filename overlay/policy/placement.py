@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from operator import itemgetter
 
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
@@ -14,6 +13,7 @@ from overlay.policy.gaps import standing_gaps
 from overlay.policy.locality import Locality
 from overlay.policy.market import Market
 from overlay.policy.packing import Room
+from overlay.policy.prospects import Prospects
 
 # Time in a drone that other jobs hold anyway is paid for. It costs this share, since a later job might have used it.
 PAID_SHARE = 0.3
@@ -31,7 +31,7 @@ NOT_THERE_YET = 0.5
 BATCH, MOST_BATCHES_IN_VAIN = 16, 6
 SHORT_S = 300
 
-Shelf = dict[int, dict[Room, None]]  # rooms by their free cores
+Shelf = dict[int, dict[str, dict[Room, None]]]  # rooms by their free cores, then by kind of slot or by shape key
 
 
 class Placement(Market):
@@ -39,9 +39,11 @@ class Placement(Market):
         self.placed: dict[str, list[tuple[Room, int]]] = {}  # by class
         self.declined: dict[str, list[tuple[float, Room]]] = {}  # by class: rooms that fit, and their price
         self.ceilings: dict[str, float] = {}  # by class: the most that room is worth, given a new drone's price
-        self._present: dict[str, Shelf] = {}
-        self._expected: dict[str, Shelf] = {}
-        self._shelf_of: dict[Room, Shelf] = {}
+        self.prospects: dict[str, Prospects] = {}  # by class, as last seen
+        self._arrivals_s: dict[Room, float] = {}
+        self._present: Shelf = {}
+        self._expected: Shelf = {}
+        self._places: dict[Room, tuple[Shelf, str]] = {}
         self.locality: Locality | None = None
         super().__init__(snapshot, bookings)
 
@@ -52,25 +54,26 @@ class Placement(Market):
     @property
     def rooms(self) -> list[Room]:
         """All that there are, in an order that depends on the snapshot alone."""
-        return list(self._shelf_of)
+        return list(self._places)
+
+    def reconsider(self, job: JobClass) -> Prospects:
+        prospects = self.prospects[job.id] = Prospects(self, job)
+        return prospects
 
     def lay(self, job: JobClass, room: Room, count: int | None = None) -> None:
         before = room.free.cores
         if not (count := room.take(job, count or self.waiting[job.id])):
             return
         self.placed[job.id].append((room, count))
-        del (shelf := self._shelf_of[room])[before][room]
-        shelf.setdefault(room.free.cores, {})[room] = None
+        shelf, key = self._places[room]
+        del shelf[before][key][room]
+        if not shelf[before][key]:
+            del shelf[before][key]
+        shelf.setdefault(room.free.cores, {}).setdefault(key, {})[room] = None
         quote = self.quotes_for(job).get(room.key)
         if quote and room.drone:
             self.outlook.extend(room.drone, quote.mean_s)
-        self.waiting[job.id] = max(0, self.waiting[job.id] - int(count * self.turns(job, quote)))
-
-    def turns(self, job: JobClass, quote: Quote | None) -> float:
-        """How many very short jobs a core is worth: as many as it runs while further drones would boot."""
-        if quote is None or quote.estimate is not job.estimate:
-            return 1
-        return max(1.0, 3 * quote.shape.boot_s / (quote.mean_s + quote.shape.boot_s / 3 + 1))
+        self.waiting[job.id] = max(0, self.waiting[job.id] - (int(count * quote.turns) if quote else count))
 
     def _lay_on_existing_room(self) -> None:
         self.gaps = standing_gaps(self)
@@ -80,12 +83,11 @@ class Placement(Market):
             if drone.retiring and drone.name in self.gaps and drone.kind and drone.ends_at:
                 room = Room(drone.size.plus(drone.used, -1), drone.ends_at - self.now, drone)
                 self.present.setdefault(drone.kind, []).append(room)
-        for shelves, rooms_by_key in ((self._present, self.present), (self._expected, self.expected)):
+        for shelf, rooms_by_key in ((self._present, self.present), (self._expected, self.expected)):
             for key, rooms in rooms_by_key.items():
-                shelf = shelves[key] = {}
                 for room in rooms:
-                    shelf.setdefault(room.free.cores, {})[room] = None
-                    self._shelf_of[room] = shelf
+                    shelf.setdefault(room.free.cores, {}).setdefault(key, {})[room] = None
+                    self._places[room] = shelf, key
         if self.settings.locality and self.settings.routing and any(job.inputs for job in self.jobs):
             self.locality = Locality(self)
         for job in self.jobs:
@@ -94,11 +96,11 @@ class Placement(Market):
                 unbooked = job.count - booking.count * booking.is_released(self.now)
                 self.waiting[job.id] = max(0, self.waiting[job.id] - max(0, unbooked))
             self.leave_waiting(job)
-        self.ahead.clear()
+        self.ahead = {}
 
     def _lay_by_price(self, job: JobClass) -> None:
-        best = min(self.new_drones(job), key=lambda quote: quote.new, default=None)
-        ceiling = best.new + best.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
+        lowest, best = self.reconsider(job).best
+        ceiling = lowest + best.held * best.shape.boot_s + AT_HAND * best.own if best else math.inf
         if (booking := self.patient.get(job.id)) and booking.worth is not None:
             ceiling = max(ceiling, booking.worth) if best else booking.worth
         rates = [quote.rate for quote in ([best] if best else self.quotes_for(job).values())]
@@ -115,7 +117,8 @@ class Placement(Market):
             for room in batch:
                 drone, quote, price, rank = room.drone, quotes.get(room.key), -math.inf, -math.inf
                 if drone and quote:
-                    if not (left_s := self.left_s(job, quote, room, drone)):
+                    plain = room.left_s >= quote.safe_s and drone.name not in self.gaps
+                    if not (left_s := room.left_s if plain else self.left_s(job, quote, room, drone)):
                         continue
                     if steered or not drone.kind:
                         price, rank = self._price(job, quote, room, drone, left_s, going_rate * quote.shape.speed)
@@ -139,17 +142,16 @@ class Placement(Market):
         """Those with the cores and the time for it: first the ones that are there, the fullest first."""
         cores, booking = job.need.cores or 1, self.patient.get(job.id)
         coming = [shape.key for shape in self.shapes_for(job)] if booking else job.shapes
-        for shelves in (
-            [self._present.get(kind, {}) for kind in job.kinds],
-            [self._expected[key] for key in coming if key in self._expected],
-        ):
-            rows = [row for shelf in shelves for row in shelf.items() if row[1] and row[0] >= cores]
-            rows.sort(key=itemgetter(0))
-            for _, rooms in rows:
-                fitting = [r for r in rooms if r.key not in quotes or quotes[r.key].needs_s <= r.left_s]
-                if self.locality:
-                    fitting = [r for r in fitting if self.locality.is_open(job, r)]
-                yield from [r for r in fitting if self._is_open(job, booking, r)] if booking else fitting
+        for shelf, keys in (self._present, job.kinds), (self._expected, coming):
+            for free in sorted([free for free, rows in shelf.items() if rows and free >= cores]):
+                for row in filter(None, map(shelf[free].get, keys)):
+                    for room in list(row):  # which changes as jobs are laid
+                        if (quote := quotes.get(room.key)) and quote.needs_s > room.left_s:
+                            continue
+                        if self.locality and not self.locality.is_open(job, room):
+                            continue
+                        if not booking or self._is_open(job, booking, room):
+                            yield room
 
     def _is_open(self, job: JobClass, booking: Booking, room: Room) -> bool:
         if room.drone is None:  # a foreign slot reads no route, but it is no reason to release the job's class
@@ -172,26 +174,30 @@ class Placement(Market):
         self, job: JobClass, quote: Quote, room: Room, drone: Drone, left_s: float, going: float
     ) -> tuple[float, float]:
         """The price of one of its cores there, and the room's rank among those that are worth their price."""
-        shape, held, cores, free = quote.shape, quote.held, job.need.cores or 1, room.free.cores
-        if self.gaps and (gap := self.gaps.get(drone.name)) and gap.for_cores == cores:
+        held, cores, speed, gaps = quote.held, job.need.cores or 1, quote.shape.speed, self.gaps
+        if drone.name in gaps and gaps[drone.name].for_cores == cores:
             return -math.inf, -math.inf
-        horizon_s = self.outlook.horizon_s(drone) - quote.moving_s
-        beyond_s = quote.estimate.beyond(horizon_s * shape.speed)[1] / shape.speed
-        price = quote.working + quote.risk(left_s) + beyond_s * held
-        price += (quote.mean_s - beyond_s) * PAID_SHARE * min(held, going)
-        rank = quote.mean_s * going * (FRESHNESS * min(1.0, room.left_s / 86400) + LEFTOVER * (1 - cores / free))
+        beyond_s = quote.estimate.beyond((self.outlook.horizon_s(drone) - quote.moving_s) * speed)[1] / speed
+        price = quote.working + (quote.risk(left_s) if left_s < quote.sure_s else 0.0) + beyond_s * held
+        price += (quote.mean_s - beyond_s) * PAID_SHARE * (going if going < held else held)
+        free, days = room.free.cores, room.left_s / 86400
+        rank = quote.mean_s * going * (FRESHNESS * (days if days < 1 else 1.0) + LEFTOVER * (1 - cores / free))
         if beyond_s:
-            others = max(0, drone.size.cores / (quote.charged * cores * min(self.waiting[job.id], free // cores)) - 1)
-            rank += OUTLASTING * beyond_s * held * min(others, MOST_OUTLASTED)
-            if drone.worked and not drone.standing and held > GOING_RATIO * going:
-                price += beyond_s * others * (held - GOING_RATIO * going)
+            waiting, fit = self.waiting[job.id], free // cores
+            if (others := drone.size.cores / (quote.charged * cores * (fit if fit < waiting else waiting)) - 1) > 0:
+                rank += OUTLASTING * beyond_s * held * (others if others < MOST_OUTLASTED else MOST_OUTLASTED)
+                if drone.worked and not drone.standing and held > GOING_RATIO * going:
+                    price += beyond_s * others * (held - GOING_RATIO * going)
         if not drone.kind:
-            arrival_s = self.outlook.arrival_s(drone, shape)
-            # A drone that is overdue may take as long as a new one.
-            late = self.lateness(job, max(arrival_s, shape.start_s / 2) if drone.started_at is None else arrival_s)
+            if (arrival_s := self._arrivals_s.get(room)) is None:
+                arrival_s = self._arrivals_s[room] = self.outlook.arrival_s(drone, quote.shape)
+            late = 0.0
+            if self.bookings:  # a drone that is overdue may take as long as a new one
+                late = self.lateness(job, max(arrival_s, quote.shape.start_s / 2 if drone.started_at is None else 0))
             price += self.wait_price(job) * arrival_s + late
             rank += NOT_THERE_YET * quote.own
-        rank += price
-        if drone.job_class == job.id and not drone.worked and self.now - drone.requested_at < self.settings.patience_s:
-            return -math.inf, rank
-        return price if drone.worked else price - AT_HAND * quote.own - held * shape.boot_s, rank
+        if drone.worked:
+            return price, rank + price
+        if drone.job_class == job.id and self.now - drone.requested_at < self.settings.patience_s:
+            return -math.inf, rank + price
+        return price - AT_HAND * quote.own - held * quote.shape.boot_s, rank + price

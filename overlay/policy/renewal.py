@@ -16,7 +16,7 @@ def renew_for(placement: Placement, job: JobClass, quote: Quote, elsewhere: Quot
         return
     if site.limits.cores is None or site.name in placement.held:
         return
-    drones = [drone for drone in placement.snapshot.drones if drone.site == site.name]
+    drones = placement.outlook.drones_at[site.name]
     needs_s = placement.left_wanted_s(job, quote)
     for drone in drones:
         cores = drone.sure_to_hold(job.need.cores)

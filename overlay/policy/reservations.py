@@ -44,7 +44,7 @@ def _is_crowded_out(placement: Placement, job: JobClass) -> bool:
 
 def _is_stuck(placement: Placement, job: JobClass) -> bool:
     """No drone is on its way for it, and none could be launched."""
-    return placement.waiting[job.id] > 0 and all(map(placement.refusal, placement.shapes_for(job)))
+    return placement.waiting[job.id] > 0 and placement.is_refused(job)
 
 
 def _best_reservation(placement: Placement, job: JobClass, drones: list[Drone], always: bool) -> tuple[str, int] | None:
@@ -87,5 +87,7 @@ def _otherwise_s(placement: Placement, job: JobClass) -> float:
     ]
     if placement.waiting[job.id]:
         # Narrower jobs take cores as they come free, so it may wait as long again, and more.
-        return max([2 * (placement.now - job.waiting_since), *(2 * q.wait_s for q in quotes.values() if q.full)])
+        prospects = placement.prospects[job.id]
+        waits_s = [prospects.wait_s(quote) for quote in quotes.values() if quote.key in prospects.full]
+        return 2 * max([placement.now - job.waiting_since, *waits_s])
     return min([*coming, *(quotes[key].shape.start_s for key in placement.launched_for.get(job.id, ()))], default=0)

@@ -1,6 +1,7 @@
 """From a placement to the routes and orders that make the negotiator follow it."""
 
 import math
+from collections.abc import Mapping
 
 from overlay.model.drone import Drone
 from overlay.model.job import JobClass
@@ -33,8 +34,9 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
     advised = PREDICTED in memory or bool(placement.gaps) or (settings.routing and len(placement.shapes) > 1)
     # Where jobs are put off, a new one must not slip onto a drone before it has been seen.
     advised |= bool(placement.bookings) or placement.snapshot.timetable is not None
+    gathering = _gathering(placement)
     routes = tuple(
-        _route(placement, job, may_pin=turn < MOST_PINNED)
+        _route(placement, job, gathering.get(job.need.cores, {}), may_pin=turn < MOST_PINNED)
         for turn, job in enumerate(jobs)
         if job.routable and not job.stale and (advised or job.inputs or was_cut_short(job))
         if placement.shapes_for(job) or any(room.drone for room, _ in placement.placed[job.id])
@@ -50,7 +52,17 @@ def steer(placement: Placement) -> tuple[tuple[Route, ...], tuple[Order, ...], d
     return routes, tuple(orders), memory
 
 
-def _route(placement: Placement, job: JobClass, *, may_pin: bool) -> Route:
+def _gathering(placement: Placement) -> dict[int, dict[str, float]]:
+    """By the width that cores are gathered for, and shape key: the least time that such a drone will have left."""
+    found: dict[int, dict[str, float]] = {}
+    for drone in placement.snapshot.drones if placement.gaps else ():
+        if gap := placement.gaps.get(drone.name):
+            left_s, key = found.setdefault(gap.for_cores, {}), drone.shape_key
+            left_s[key] = min(left_s.get(key, math.inf), (drone.ends_at or 0) - gap.ends_at)
+    return found
+
+
+def _route(placement: Placement, job: JobClass, gathering: Mapping[str, float], *, may_pin: bool) -> Route:
     placed = placement.placed[job.id]
     drones = [room.drone for room, _ in placed if room.drone]
     fills = tuple([key for key, quote in placement.quotes_for(job).items() if quote.fills])
@@ -58,7 +70,7 @@ def _route(placement: Placement, job: JobClass, *, may_pin: bool) -> Route:
     early = (booking := placement.patient.get(job.id)) and not booking.is_released(placement.now)
     whole = may_pin and sum(count for _, count in placed) == job.count
     if not early and not (whole and _can_pin(placement, job, drones)):
-        return _open_route(placement, job, fills)
+        return _open_route(placement, job, gathering, fills)
     times_s = {drone.shape_key: math.ceil(placement.needs_s(job, drone.shape_key)) for drone in drones}
     return Route(
         job_class=job.id,
@@ -80,7 +92,7 @@ def _can_pin(placement: Placement, job: JobClass, drones: list[Drone]) -> bool:
     return placement.now - since < placement.settings.patience_s
 
 
-def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> Route:
+def _open_route(placement: Placement, job: JobClass, gathering: Mapping[str, float], fills: tuple[str, ...]) -> Route:
     """To every site that is worth its price, with the time from which on a drone there is safe enough."""
     quotes, ceiling = placement.quotes_for(job), placement.ceilings[job.id]
     # By shape key: the least time left in the drones that are meant for it.
@@ -90,29 +102,30 @@ def _open_route(placement: Placement, job: JobClass, fills: tuple[str, ...]) -> 
             gap = placement.gaps.get(room.drone.name)
             filling = gap and not gap.is_for(job.need.cores)
             meant[room.key] = min(meant.get(room.key, math.inf), 0 if filling else room.left_s)
-    for drone in placement.snapshot.drones if placement.gaps else ():
-        if (gap := placement.gaps.get(drone.name)) and gap.for_cores == job.need.cores and drone.shape_key in quotes:
-            meant[drone.shape_key] = min(meant.get(drone.shape_key, math.inf), (drone.ends_at or 0) - gap.ends_at)
+    for key, left_s in gathering.items():
+        if key in quotes:
+            meant[key] = min(meant.get(key, math.inf), left_s)
     times_s = {key: math.ceil(placement.needs_s(job, key)) for key in meant}
     sites = {placement.shapes[key].site for key in meant}
-    shapes = placement.shapes_for(job)
+    fitting = placement.fitting_quotes(job)
     if job.id in placement.patient:
-        sites |= {shape.site for shape in shapes}
-    sites |= {s.site for s in shapes if quotes[s.key].fresh_s and quotes[s.key].own + quotes[s.key].stake <= ceiling}
+        sites |= {quote.shape.site for quote in fitting}
+    sites |= {quote.shape.site for quote in fitting if quote.fresh_s and quote.bare <= ceiling}
     if placement.locality:
         laid = {room.drone.site for room, _ in placement.placed[job.id] if room.drone}
         sites = placement.locality.sites(job, sites) | laid or sites
     if not placement.steers(job) or len(sites) == len(placement.sites):
         sites.clear()
     within_s, guesses = int(placement.guess_within_s(job)), {}
-    for shape in (shape for shape in shapes if shape.site in sites or not sites):
-        quote = quotes[key := shape.key]
-        time_s = quote.least_left_s(max(0.0, min(ceiling - quote.own, quote.own)) + quote.own / 10)
+    for quote in [quote for quote in fitting if quote.shape.site in sites] if sites else fitting:
+        key, own, usable_s = quote.key, quote.own, quote.shape.usable_s
+        saved = own if own < ceiling - own else ceiling - own
+        time_s = quote.least_left_s((saved if saved > 0 else 0.0) + own / 10)
         if time_s > quote.needs_s:
-            most_s = most_to_ask(int(meant.get(key, shape.usable_s)))
+            most_s = most_to_ask(int(meant.get(key, usable_s)))
             time_s = max(quote.needs_s, min(step_up(time_s), max(time_s, job.runtime_s), most_s))
         times_s[key] = math.ceil(time_s)
-        if time_s < quote.safe_s and within_s < min(quote.safe_s, shape.usable_s):
+        if time_s < quote.safe_s > within_s < usable_s:
             guesses[key] = within_s
     reason = "an earlier run was cut short" if was_cut_short(job) else "their bill is low enough there"
     return Route(

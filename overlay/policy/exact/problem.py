@@ -90,7 +90,7 @@ class Problem:
         placement = self._placement
         if not placement.steers(job) or job.id in placement.bookings or job.inputs:
             return False
-        return all(placement.turns(job, quote) == quote.charged == 1 for quote in placement.quotes_for(job).values())
+        return all(quote.turns == quote.charged == 1 for quote in placement.quotes_for(job).values())
 
     def _fresh(self, job: JobClass) -> Iterator[Quote]:
         quotes = self._placement.quotes_for(job)
@@ -103,7 +103,8 @@ class Problem:
         # Where no room is in sight, it costs what it would at the dearest place after another `ageing`.
         dearest = max([quote.own + quote.stake for quote in placement.quotes_for(job).values()], default=0)
         unknown = dearest + placement.wait_price(job) * placement.settings.ageing_s
-        price = min([quote.new for quote in placement.new_drones(job)], default=unknown)
+        lowest, best = placement.reconsider(job).best
+        price = lowest if best else unknown
         return Demand(job, provided, provided + left, (job.need.cores or 1) * price)
 
     def _add_room(self, number: int, room: Room) -> None:
