@@ -13,9 +13,8 @@ from overlay.model.job import JobClass, RunningJob
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.runtime import DEFAULT_RUNTIME_S
 from overlay.model.site import Budget, Limits, Shape, Site
-from overlay.model.snapshot import PolicySettings, Snapshot
+from overlay.model.snapshot import Snapshot
 
-POLICY = PolicySettings(wait_price=0.02, thrifty=True, carbon_price=0.3)
 # The sites take these in turn: price, hours of walltime, seconds in the queue, and each shape's cores and GPUs.
 KINDS = {
     "farm": (0.008, 48, 600, ((8, 0), (32, 0))),
@@ -39,19 +38,14 @@ def pool(*, sites: int, drones: int, headroom: float) -> Snapshot:
         cores = int((1 + headroom) * sum(drone.held_cores for drone in fleet if drone.site == site.name))
         budget = Budget(unit="money", amount=100.0 * cores, starts_at=NOW - 1e6, ends_at=NOW + 1e6, spent=cores)
         limited.append(replace(site, limits=Limits(cores=cores), budget=budget if "cloud" in site.name else None))
-    return Snapshot(now=NOW, policy=POLICY, sites=tuple(limited), drones=fleet)
+    return Snapshot(now=NOW, sites=tuple(limited), drones=fleet)
 
 
 def waiting(
-    snapshot: Snapshot, kinds: Sequence[Submission], estimates: Sequence[Estimate | None], jobs: int
+    snapshot: Snapshot, kinds: Sequence[Submission], estimates: Sequence[Estimate | None], counts: Sequence[int]
 ) -> tuple[JobClass, ...]:
-    """A class of each kind: a few are large and most are small. Each matches every shape that is large enough."""
-    dice, shapes = Random("waiting"), [shape for site in snapshot.sites for shape in site.shapes]
-    weights = [dice.lognormvariate(0, 1.2) for _ in kinds]
-    counts = [1] * len(kinds)
-    for n in dice.choices(range(len(kinds)), weights, k=jobs - len(kinds)):
-        counts[n] += 1
-    classes = []
+    """A class of each kind. It matches every shape that is large enough."""
+    dice, shapes, classes = Random("ages"), [shape for site in snapshot.sites for shape in site.shapes], []
     for n, (kind, estimate, count) in enumerate(zip(kinds, estimates, counts, strict=True)):
         need = Resources(kind.cores, kind.memory_mb, 0, kind.gpus)
         keys = tuple(shape.key for shape in shapes if shape.size.holds(need))
