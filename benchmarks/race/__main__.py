@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from benchmarks.race.heat import OVERLAY, Result, heat
+from benchmarks.race.move import move
 from benchmarks.race.table import table
 from benchmarks.race.tools import TUNINGS, install_tardis
 from benchmarks.race.workloads import NAMES
@@ -58,6 +59,14 @@ def report(out: Path) -> None:
     if not (files := list(out.glob("*/result.json"))):
         raise click.ClickException(f"{out} holds no finished run")
     print(table([msgspec.json.decode(file.read_bytes(), type=Result) for file in files]))
+
+
+@main.command("move")
+@click.option("--keep-pilot", is_flag=True, help="Keep the site's start-up script, in place of overlay's drone.")
+@environment
+def move_a_site(keep_pilot: bool, env: Path) -> None:
+    """Move a site from a running TARDIS to overlay, and check that no job is lost or restarted."""
+    move(install_tardis(env), keep_pilot, print)
 
 
 if __name__ == "__main__":
