@@ -25,7 +25,7 @@ from overlay.store.store import Store
 CYCLE_S, CYCLES, ARRIVING = 10, 8, 100
 JOBS_IN_A_CLASS = 100
 IDLE_WARM_UP_S, IDLE_S = 40, 90
-UNSETTLED = 'isUndefined(OverlayReason) || isUndefined(OverlayRoute) && !regexp("^no shape", OverlayReason)'
+UNSETTLED = "isUndefined(OverlayReason) || isUndefined(OverlayRoute)"
 
 
 class Followed(NamedTuple):
