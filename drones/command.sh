@@ -20,8 +20,11 @@ END
         sleep 1 &
         wait "$!"
     done
-    wait "$command_group" || fail "drone.command ended with status $?"
-    exit 0
+    wait "$command_group" && exit 0
+    ended=$? hint=''
+    # sbatch runs a script without that mode, so one that has worked for years may lack it.
+    [ "$ended" != 126 ] || hint='. Is its script executable?'
+    fail "drone.command ended with status $ended$hint"
 }
 
 stop_command() {

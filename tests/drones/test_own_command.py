@@ -47,7 +47,9 @@ def test_set_up_sees_the_variables_and_a_command_that_fails_or_overstays_is_name
     state, log = failing.end()
     assert state == "FAILED"
     assert f"{NAME} 4 8192" in log
-    assert "failed: drone.command ended with status 7" in log
+    assert "failed: drone.command ended with status 7\n" in log
+    (overlay.lab.work_dir / "plain.sh").write_text("#!/bin/sh\n")
+    assert "status 126. Is its script executable?" in Drone(overlay, command="cd; ./plain.sh").end()[1]
     overlay.shape["walltime"] = "6s"
     state, log = Drone(overlay, command="trap '' TERM; sleep 300 & echo $! >pid; wait").end()
     assert (state, "the walltime is up" in log) == ("COMPLETED", True)
