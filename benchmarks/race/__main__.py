@@ -13,7 +13,8 @@ from benchmarks.race.table import table
 from benchmarks.race.tools import TUNINGS, install_tardis
 from benchmarks.race.workloads import NAMES
 
-BEST = {"burst": "leap", "stream": "linear", "mix": "double"}
+# Those that wasted least in `tune`.
+BEST = {"burst": "double", "stream": "tight", "mix": "step"}
 FOLDER = click.Path(file_okay=False, path_type=Path)
 environment = click.option("--env", type=FOLDER, default=".venv/race/tardis", show_default=True, help="For TARDIS.")
 workloads = click.option("--workload", "names", type=click.Choice(NAMES), multiple=True, default=NAMES)

@@ -60,6 +60,7 @@ def _import(lab: Lab, pipeline: Path, keep_pilot: bool) -> Path:
     config["pool"]["token_file"] = ours["pool"]["token_file"]
     config |= {key: ours[key] for key in ("state", "cycle")}
     if keep_pilot:
+        (lab.work_dir / "pilot.sh").chmod(0o755)
         config["drone"] = {"idle_exit": ours["drone"]["idle_exit"]}
     else:
         config["drone"] = ours["drone"]

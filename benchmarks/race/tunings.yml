@@ -28,3 +28,8 @@ leap:
   pipeline:
     - "!RelativeSupplyController {low_utilisation: 0.6, high_allocation: 0.9, low_scale: 0.5, high_scale: 8, interval: 2}"
     - "!Limiter {minimum: 1}"
+tight:
+  widest_only: true
+  pipeline:
+    - "!RelativeSupplyController {low_utilisation: 0.75, high_allocation: 0.95, low_scale: 0.7, high_scale: 1.25, interval: 2}"
+    - "!Limiter {minimum: 1}"
