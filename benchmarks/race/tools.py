@@ -6,7 +6,7 @@ import subprocess
 import sys
 import venv
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from string import Template
 
@@ -84,11 +84,11 @@ def write_tardis(lab: Lab, folder: Path, shapes: tuple[int, ...], tuning: Tuning
     return file
 
 
-def overlay(config: Path):
+def overlay(config: Path) -> AbstractContextManager[subprocess.Popen[bytes]]:
     return running([sys.executable, "-m", "overlay", "run", "-c", config], config.with_name("overlay.log"), {})
 
 
-def tardis(lab: Lab, cobald: Path, config: Path):
+def tardis(lab: Lab, cobald: Path, config: Path) -> AbstractContextManager[subprocess.Popen[bytes]]:
     # TARDIS takes the collector's age from its master, and fails without one. The lab has none.
     machine = lab.run("condor_status", "-collector", "-af", "Machine").strip()
     master = f'MyType = "DaemonMaster"\nName = "manager"\nMachine = "{machine}"\nMyAddress = "<127.0.0.1:1>"\n'
