@@ -1,4 +1,4 @@
-"""The invariants. They go by the configuration as written and by what is true at the sites, not by the daemon's sums."""
+"""The invariants. They go by the configuration and by what is true at the sites, not by the daemon's sums."""
 
 import asyncio
 import time
