@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -56,7 +56,8 @@ _MARKS, UNMARKED = frozenset(marks.ATTRIBUTES), Marks()
 _LEEWAY, _MODES = frozenset(leeway.ATTRIBUTES), frozenset(modes.ATTRIBUTES)
 FORBIDDING = ("false", "0", "0.0", "no", "n", "off", "never")
 _OWN = ("ProcId", "GlobalJobId", "Arguments", "Args")
-_ITS_OWN = re.compile(rf"\n(?:{'|'.join(_OWN)}) = (?:[0-9]+|\"[^\"\n]*\")$", re.MULTILINE)
+# A schedd spells a name as the projection does.
+_ITS_OWN = re.compile(rf"\n(?:{'|'.join(_OWN)}) = (?:[0-9]+|\"[^\"\n]*\")$", re.MULTILINE | re.IGNORECASE)
 _READS_ITS_OWN = re.compile(rf"\b(?:{'|'.join(_OWN)}|eval)\b", re.IGNORECASE)
 MANY_REMOVED = 0.01  # of the waiting jobs
 
@@ -165,9 +166,11 @@ class Queue:
     def alike(self, ids: Iterable[JobId]) -> Iterator[tuple[Waiting, list[JobId]]]:
         """Those that wait, by the record that they share. Only jobs of one cluster, and with no inputs, share one."""
         groups: defaultdict[int, list[JobId]] = defaultdict(list)
-        for job_id in ids:
-            if job := self.waiting.get(job_id):
-                groups[id(job)].append(job_id)
+        ids, at = list(ids), 0
+        # By runs, as each cycle does this three times for every job.
+        for record, run in groupby(map(id, map(self.waiting.get, ids))):
+            groups[record] += ids[at : (at := at + len(list(run)))]
+        groups.pop(id(None), None)
         return ((self.waiting[group[0]], group) for group in groups.values())
 
     def refresh(self, asked_by_slots: Set[str], instance: str, *, with_inputs: bool = False) -> None:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from itertools import groupby, repeat
 from typing import NamedTuple
 
 import htcondor2
@@ -56,12 +57,12 @@ class Reasons:
         due: dict[tuple[str, int], list[JobId]] = {}
         settled_before = lease.now - STANDS_PER_JOB_S * len(queue.waiting)
         for ids, reason, tries in self._wanted(queue, request.reasons, request.parts):
-            its = {job_id: before.get(job_id, NEVER) for job_id in ids}
-            told |= its
-            for last in set(its.values()):
+            its = list(map(before.get, ids, repeat(NEVER)))
+            told.update(zip(ids, its, strict=True))
+            for last in {last for last, _ in groupby(its)}:
                 changed = last.tries != tries or (last.reason != reason and last.at <= settled_before)
                 if changed or last.expires_at < lease.renew_before:
-                    due.setdefault((reason, tries), []).extend(job_id for job_id in ids if its[job_id] == last)
+                    due.setdefault((reason, tries), []).extend(job_id for job_id in ids if told[job_id] == last)
         left = MOST_JOBS
         for reason, tries in sorted(due, key=lambda key: min(told[job].at for job in due[key]))[:MOST_EDITS]:
             ids = sorted(due[reason, tries], key=lambda job: told[job].at)[:left]

@@ -125,6 +125,12 @@ def test_a_job_is_read_alike_with_and_without_its_siblings(lines):
     assert read(listed) == (dict(ChainMap(*jobs)), [*chain(*runs)])
 
 
+def test_siblings_share_a_record_although_a_schedd_spells_their_attributes_as_it_was_asked_for_them():
+    listed = [a_job(1, n, f'procid={n}\nargs="part{n}.dat"\nglobaljobid="s#1.{n}#1"') for n in range(5)]
+    _, found = papers.judged(listed, INTEREST, "schedd")
+    assert [ids for _, ids in found.alike([*found.waiting, (9, 9)])] == [[(1, n) for n in range(5)]]
+
+
 def test_a_real_schedd_is_read_in_parts_and_counted(overlay):
     overlay.submit(count=scan.PART + scan.STRETCH)
     last = overlay.submit("request_memory = 900", count=200)
