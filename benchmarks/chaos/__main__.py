@@ -105,6 +105,7 @@ def run(overlay: Overlay, seed: int, length_s: float) -> list[str]:
         "drones_submitted": len(records.submissions),
         "drones_by_end": Counter(job.state for job in records.drones),
         "drones_forgotten_by_slurm": len(records.forgotten),
+        "jobs_blamed_for_an_idle_drone": overlay.log.count("the negotiator gave it none"),
         "most_cores": records.most_cores,
         "limit": LIMIT,
         "empty_after_s": None if problems else round(recovery_s),

@@ -55,12 +55,16 @@ class Observer:
         self.sorted = Sorted()  # as in the last snapshot
         self.screening = Screening.NONE  # likewise
         self.timetable: Timetable | None = None  # of the last plan
-        self._dead_seen_at = 0.0
+        self._troubled_at = 0.0  # when the pool was last unseen, or showed a dead drone
+        self._silent_at: dict[str, float] = {}  # by job class: when its schedd last gave no answer
         self._newly_joined: list[Drone] = []
 
     async def look(self, setup: Setup, pool: Pool) -> None:
         """Read the pool, and learn from it. If that fails, the last view stays, marked as stale."""
+        was_stale = self.view.stale
         await self._read_pool(setup, pool)
+        if was_stale or self.view.stale:
+            self._troubled_at = time.time()
         await self.workflows.follow(
             self.view.workflows, LAST_GRAPHS_WAIT_S if self._once else GRAPHS_WAIT_S, time.time()
         )
@@ -177,7 +181,7 @@ class Observer:
         ended = [drone for drone in records if drone and drone.state is State.ENDED]
         self.dead = tuple(drone.name for drone in ended if drone.outcome is not Outcome.LOST) + self.view.dead_nodes
         if ended or self.view.dead_nodes:
-            self._dead_seen_at = time.time()
+            self._troubled_at = time.time()
 
     def _welcome(self, drone: Drone, slot: DroneSlot, design: Design, now: float) -> None:
         if not slot.facts.get(LACKS):
@@ -201,14 +205,15 @@ class Observer:
                 )
                 shunned += [(drone, job.id, cause) for job in unmatched if not self.refusals.bars(drone, job.id)]
         self._newly_joined.clear()
+        self._silent_at = {job.id: now if job.stale else self._silent_at.get(job.id, 0) for job in self.sorted.jobs}
         waiting_since = {
-            job.id: max(job.waiting_since, self.refusals.released_at(job.id))
+            job.id: max(job.waiting_since, self.refusals.released_at(job.id), self._silent_at[job.id])
             for job in self.sorted.jobs
             if not job.stale
         }
         for drone in (*done, *filter(has_left, self._fleet.live())):
-            # The negotiator may have given its jobs to a dead drone's slot.
-            had_its_chance = (drone.joined_at or 0) > self._dead_seen_at and not self.refusals.excuses(drone, now)
+            # The negotiator may have given its jobs to a dead drone's slot, or have had no collector to ask.
+            had_its_chance = (drone.joined_at or 0) > self._troubled_at and not self.refusals.excuses(drone, now)
             if had_its_chance and drone.was_passed_over(waiting_since.get(drone.job_class)):
                 cause = (
                     f"drone {drone.name} was launched for waiting jobs, and the negotiator gave it none. See `condor_q"

@@ -68,7 +68,7 @@ class Watcher:
                 if time.monotonic() < deadline:
                     queue.refresh(asked_by_slots, interest.instance, with_inputs=bool(interest.federation))
                 elif queue.answered_at < began:
-                    queue.error = queue.error or "other schedds left no time to ask it"
+                    queue.error = queue.error or "the collector or other schedds left no time to ask it"
             retried = []
             profiles = {job.profile for queue in self.queues.values() for job in queue.waiting.values()}
             self._asked_by_jobs = {name for profile in profiles for name in profile.asks_of_slots}

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from itertools import count
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import yaml
@@ -20,6 +20,7 @@ from overlay.model.drone import Outcome, State
 from overlay.model.history import JobRun, Submission
 from overlay.model.lifecycle import Listed, Phase
 from overlay.model.plan import Gap, Order, Plan, Route
+from overlay.pool.client import PoolError
 from overlay.pool.messages import PoolView
 from overlay.predict.predictor import Predictor
 from overlay.setup import load_setup
@@ -235,6 +236,22 @@ async def test_only_a_drone_that_came_after_a_release_can_have_been_passed_over(
     fleet.report(drone.name, Listed("1", Phase.ENDED, 70, outcome=Outcome.DONE), now)
     await observer.snapshot(setup, Forecast())
     assert bool(fleet.notes.health.shunned) is shunned
+
+
+@pytest.mark.parametrize("away", [None, "the pool", "its schedd", "the daemon", "another schedd"])
+async def test_no_job_is_blamed_for_a_drone_that_idled_through_an_outage(setup, fleet, away):
+    observer, now = Observer(fleet), time.time()
+    job = replace(jobs(), waiting_since=now - 1000)
+    fleet.add(drone := a_drone(job_class=job.id, idle_exit_s=60, started_at=now - 70, joined_at=now - 60), now)
+    if away != "the daemon":
+        observer.view = PoolView(jobs=(replace(job, stale=away == "its schedd"), jobs(stale=away == "another schedd")))
+        if away == "the pool":
+            await observer.look(setup, Mock(observe=AsyncMock(side_effect=PoolError("no answer"))))
+        await observer.snapshot(setup, Forecast())
+    fleet.report(drone.name, Listed("1", Phase.ENDED, 70, outcome=Outcome.DONE), now)
+    await observer.look(setup, Mock(observe=AsyncMock(return_value=PoolView(jobs=(job,)))))
+    await observer.snapshot(setup, Forecast())
+    assert bool(fleet.notes.health.shunned) is (away in (None, "another schedd"))
 
 
 async def test_the_pauses_are_bounded(setup, fleet, monkeypatch):
