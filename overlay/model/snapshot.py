@@ -14,6 +14,7 @@ from overlay.model.job import JobClass
 from overlay.model.resources import Resources
 from overlay.model.site import Site
 from overlay.model.timetable import Timetable
+from overlay.model.wording import one_line
 from overlay.model.workflow import Stage
 
 MOST_BYTES = 256 * 2**20
@@ -65,14 +66,16 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def checked(value: object) -> Snapshot:
     """A snapshot from parsed JSON, which someone may have edited. Raises ValueError."""
+    try:
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise ValueError("a \\u escape gives half a character") from None
+    except ValueError:
+        raise ValueError("it holds a number that is not finite") from None
     snapshot = msgspec.convert(value, Snapshot)
     times = [snapshot.now, *(job.waiting_since for job in snapshot.jobs), *(d.requested_at for d in snapshot.drones)]
     if odd := [time for time in times if not 1e8 < time < 1e10]:
         raise ValueError(f"{odd[0]} is not a Unix time in seconds")
-    try:
-        json.dumps(value, allow_nan=False)
-    except ValueError:
-        raise ValueError("it holds a number that is not finite") from None
     if any(not site.shapes or any(shape.site != site.name for shape in site.shapes) for site in snapshot.sites):
         raise ValueError("a site has no shape, or one that names another site")
     if crooked := [job.id for job in snapshot.jobs if job.estimate and not job.estimate.is_sound()]:
@@ -96,4 +99,4 @@ def read_snapshot(file: BinaryIO) -> Snapshot:
         # The standard parser takes every encoding in which JSON is saved, and says on which line it stopped.
         return checked(json.loads(data))
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise BadInput(f"{name}: not a snapshot: {error}. Save one with `overlay snapshot`.") from None
+        raise BadInput(f"{name}: not a snapshot: {one_line(str(error))}. Save one with `overlay snapshot`.") from None

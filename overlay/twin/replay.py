@@ -14,6 +14,7 @@ from overlay.files.text import blaming, read_text
 from overlay.model.plan import Plan
 from overlay.model.site import shape_key
 from overlay.model.snapshot import PolicySettings, Snapshot, checked
+from overlay.model.wording import one_line
 from overlay.policy.decide import decide
 from overlay.policy.registry import is_policy
 
@@ -58,7 +59,7 @@ def read_snapshots(path: Path) -> Iterator[Snapshot]:
                 value, done = decoder.raw_decode(text.content, found.start())
                 snapshot = checked(value)
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
-                raise ValueError(f"no whole snapshot starts here: {error}. Remove it") from None
+                raise ValueError(f"no whole snapshot starts here: {one_line(str(error))}. Remove it") from None
             if not is_policy(snapshot.policy.name):
                 raise ValueError("the snapshot was planned by a policy that this overlay does not have. Upgrade it")
             yield snapshot

@@ -7,7 +7,7 @@ import json
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from overlay.dag.read import Unreadable
@@ -111,6 +111,8 @@ def test_weights(content):
 
 @cases(50)
 @given(mutated(SNAPSHOT))
+@example(SNAPSHOT.replace('"memory"', f'"{"a" * 5000}"').encode())
+@example(SNAPSHOT.replace('"stale":null', '"stale":"\\ud800"').encode())
 def test_a_snapshot(tmp_path, content):
     with only(BadInput):
         assert msgspec.json.encode(read_snapshot(io.BytesIO(content)))
