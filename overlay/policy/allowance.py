@@ -142,7 +142,8 @@ class Allowance:
         self.cores += sign * drone.held_cores
         self.drones += sign
         self.pending += sign * (drone.state in NOT_STARTED)
-        self.committed += sign * self._commitment(drone)
+        if self.site.budget:
+            self.committed += sign * self._commitment(drone)
         if self.site.power_w:
             self.watts += sign * drawn_w(self.site, drone, drone.held_cores)
 

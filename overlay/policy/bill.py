@@ -50,10 +50,11 @@ class Bill(Struct, frozen=True, kw_only=True):
 class Tariff:
     """A shape's prices now."""
 
-    __slots__ = ("held", "key", "kwh", "rate", "shape", "site", "working")
+    __slots__ = ("held", "key", "kwh", "longest_s", "rate", "shape", "site", "working")
 
     def __init__(self, shape: Shape, site: Site, settings: PolicySettings) -> None:
         self.shape, self.site, self.key = shape, site, shape.key
+        self.longest_s = shape.usable_s + shape.cut_s  # but for a downtime
         self.kwh = site.pue * (settings.energy_price + site.electricity + settings.carbon_price * site.carbon / 1000)
         if self.kwh < 0:  # prices are compared by their ratios, and no drone is to be held for the sake of its draw
             self.kwh = max(self.kwh, -MOST_REBATE * shape.price * 1000 / (shape.busy_watts or 1))

@@ -1,6 +1,6 @@
 """The time that a drone must have left to take a job, where a prediction may shorten or lengthen it."""
 
-import math
+from math import ceil, frexp, ldexp
 
 from overlay.model.estimate import OUTRUNS, Estimate
 from overlay.model.job import JobClass
@@ -13,8 +13,8 @@ def step_up(time_s: float) -> int:
     """Each distinct value on a job splits HTCondor's autoclusters: 2 steps to a doubling, and 8 beyond an hour."""
     if time_s <= LEAST_S:
         return LEAST_S
-    step_s = math.ldexp(225, math.frexp(time_s / 225)[1] - (4 if time_s > 3600 else 2))
-    return math.ceil(math.ceil(time_s / step_s) * step_s)
+    step_s = ldexp(225.0, frexp(time_s / 225)[1] - (4 if time_s > 3600 else 2))
+    return ceil(ceil(time_s / step_s) * step_s)
 
 
 def unpredicted(time_s: float) -> Estimate:

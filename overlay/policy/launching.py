@@ -95,9 +95,9 @@ class _Launcher:
         for quote in prospects.open:
             shape = quote.shape
             size, count = shape.size.cores * shape.nodes, shape.size.holds(need) * shape.nodes
-            cores = need.cores * (
-                count if count * quote.turns <= waiting else min(count, math.ceil(waiting / quote.turns))
-            )
+            if count * quote.turns > waiting:
+                count = min(count, math.ceil(waiting / quote.turns))
+            cores = count * need.cores  # that the lead takes
             beaten = ((quote.new - lowest) * cores + self._launch_prices[quote.key]) / size > to_beat
             # A class's prospects are those of the first offer that looks at it, so such an offer is made in any case.
             if beaten and (size - cores < narrowest or not any(_beside(placement, job, quote) for job in unseen)):
@@ -127,10 +127,8 @@ class _Launcher:
                 longest_s = max(longest_s, theirs.mean_s)
                 if room.free.cores < self._narrowest:
                     break
-        size, unused_price = (
-            shape.held_cores,
-            idle_price(quote.tariff, placement.busy_cores, going_rate / quote.charged),
-        )
+        size = shape.held_cores
+        unused_price = idle_price(quote.tariff, placement.busy_cores, going_rate / quote.charged)
         waste = max(0.0, size * longest_s - work_s) * unused_price + self._launch_prices[key]
         extra = float(f"{(regret + waste) / (cores_of(room.laid) or 1):.6g}")
         # Between equals a small drone wins, since one straggler holds less of it, unless drones are what is limited.

@@ -265,7 +265,7 @@ class Market(Packing):
     def _quotes(self, job: JobClass) -> dict[str, Quote]:
         settings = self.settings
         tariffs = list(filter(None, map(self.tariffs.get, job.shapes)))
-        longest_s = max([tariff.shape.usable_s + tariff.shape.cut_s for tariff in tariffs], default=0)
+        longest_s = max([tariff.longest_s for tariff in tariffs], default=0)
         bound_s = self._bound_s(job) if may_be_guessed(job, longest_s) else None
         plain_s, within_s = unguessed_s(job, longest_s), self.guess_within_s(job)
         # A job that has outrun its estimate is not like the others that it was made for.
@@ -274,8 +274,7 @@ class Market(Packing):
         may_fill = settings.backfill and job.routable and job.may_guess and not was_cut_short(job)
         # A prediction does not keep a job waiting for long at a site that is closed, paused or out of budget.
         if bound_s and self.now - job.waiting_since > settings.ageing_s and not was_cut_short(job):
-            serving = [tariff.shape for tariff in tariffs if tariff.key in self._first_in_service]
-            longest_s = max([shape.usable_s + shape.cut_s for shape in serving], default=longest_s)
+            longest_s = max([t.longest_s for t in tariffs if t.key in self._first_in_service], default=longest_s)
         hardly_s = estimate.time_with_chance(LATE_CHANCE) if self.time_left_s(job) < math.inf else math.inf
         guess_s, least_s, most_s = (0, 0, 0) if bound_s is None else guess_terms(job, bound_s, longest_s)
         doubts = estimate is job.estimate and bound_s is not None and job.may_guess and hardly_s < math.inf
@@ -309,6 +308,6 @@ class Market(Packing):
             quote.late_s = late_s = within_s - 2 * shape.start_s - 1800
             if late_s < usable_s < quote.safe_s:
                 quote.fresh_s = late_s if late_s >= max(quote.needs_s, SHORTEST_SHARE * usable_s) else 0
-            quote.stake = quote.risk(quote.fresh_s)
+            quote.stake = quote.risk(quote.fresh_s) if quote.fresh_s < quote.sure_s else 0.0
             quote.bare = quote.own + quote.stake
         return found

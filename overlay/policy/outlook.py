@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
+from operator import attrgetter
 
 from overlay.model.drone import NOT_STARTED, Drone
 from overlay.model.site import Shape
@@ -10,6 +11,8 @@ from overlay.model.snapshot import Snapshot
 from overlay.policy.allowance import drones_by_site
 from overlay.policy.bill import Quote
 from overlay.policy.turnover import Turnover
+
+_ENDS_AT = attrgetter("ends_at")
 
 
 class Outlook:
@@ -21,7 +24,7 @@ class Outlook:
     def horizon_s(self, drone: Drone) -> float:
         """For how long its jobs will hold it."""
         if (horizon_s := self._horizons.get(drone.name)) is None:
-            ends_at = min(max([job.ends_at for job in drone.jobs], default=0), drone.ends_at or math.inf)
+            ends_at = min(max(map(_ENDS_AT, drone.jobs)), drone.ends_at or math.inf) if drone.jobs else 0
             horizon_s = self._horizons[drone.name] = max(0.0, ends_at - self._now)
         return horizon_s
 

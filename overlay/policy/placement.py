@@ -30,6 +30,7 @@ NOT_THERE_YET = 0.5
 # Rooms are priced in batches, the fullest first, so that a plan does not grow with jobs times drones.
 BATCH, MOST_BATCHES_IN_VAIN = 16, 6
 SHORT_S = 300
+ANY_PRICE = -math.inf  # of room that a job takes whatever the others cost
 
 Shelf = dict[int, dict[str, dict[Room, None]]]  # rooms by their free cores, then by kind of slot or by shape key
 
@@ -115,7 +116,8 @@ class Placement(Market):
                 break
             offers: list[tuple[float, int, float, int, Room]] = []
             for room in batch:
-                drone, quote, price, rank = room.drone, quotes.get(room.key), -math.inf, -math.inf
+                drone, quote = room.drone, quotes.get(room.key)
+                price = rank = ANY_PRICE
                 if drone and quote:
                     plain = room.left_s >= quote.safe_s and drone.name not in self.gaps
                     if not (left_s := room.left_s if plain else self.left_s(job, quote, room, drone)):
@@ -176,7 +178,7 @@ class Placement(Market):
         """The price of one of its cores there, and the room's rank among those that are worth their price."""
         held, cores, speed, gaps = quote.held, job.need.cores or 1, quote.shape.speed, self.gaps
         if drone.name in gaps and gaps[drone.name].for_cores == cores:
-            return -math.inf, -math.inf
+            return ANY_PRICE, ANY_PRICE
         beyond_s = quote.estimate.beyond((self.outlook.horizon_s(drone) - quote.moving_s) * speed)[1] / speed
         price = quote.working + (quote.risk(left_s) if left_s < quote.sure_s else 0.0) + beyond_s * held
         price += (quote.mean_s - beyond_s) * PAID_SHARE * (going if going < held else held)
@@ -199,5 +201,5 @@ class Placement(Market):
         if drone.worked:
             return price, rank + price
         if drone.job_class == job.id and self.now - drone.requested_at < self.settings.patience_s:
-            return -math.inf, rank + price
+            return ANY_PRICE, rank + price
         return price - AT_HAND * quote.own - held * quote.shape.boot_s, rank + price

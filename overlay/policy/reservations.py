@@ -87,7 +87,7 @@ def _otherwise_s(placement: Placement, job: JobClass) -> float:
     ]
     if placement.waiting[job.id]:
         # Narrower jobs take cores as they come free, so it may wait as long again, and more.
-        prospects = placement.prospects[job.id]
-        waits_s = [prospects.wait_s(quote) for quote in quotes.values() if quote.key in prospects.full]
+        prospects = placement.prospects.get(job.id)  # a solver's placement has none
+        waits_s = [prospects.wait_s(quote) for quote in quotes.values() if prospects and quote.key in prospects.full]
         return 2 * max([placement.now - job.waiting_since, *waits_s])
     return min([*coming, *(quotes[key].shape.start_s for key in placement.launched_for.get(job.id, ()))], default=0)

@@ -38,7 +38,7 @@ class Turnover:
         if not self._most_cores:
             return 0.0
         if wanted_cores > self._most_cores:
-            return (self._last_at - self._now) * wanted_cores / self._most_cores
+            return self._in_rounds_s(wanted_cores, self._most_cores)
         if (walk := self._walks.get((0, 0))) and walk.totals[-1] >= wanted_cores:
             wait_s = walk.times[bisect_left(walk.totals, wanted_cores)] - self._now
             return wait_s if wait_s > 0 else 0.0
@@ -47,7 +47,7 @@ class Turnover:
     def room_in_s(self, cores: int, needs_s: float, wanted_cores: int) -> float | None:
         """Until there has been so much for jobs of this width and time. None if there never is any."""
         if wanted_cores > self._most_cores > 0:
-            return self.soonest_s(wanted_cores)
+            return self._in_rounds_s(wanted_cores, self._most_cores)
         if not self._drones:
             return None
         if (walk := self._walks.get((cores, needs_s))) is None:
@@ -57,9 +57,13 @@ class Turnover:
         if totals[-1] < wanted_cores:
             self._go_on(walk, cores, needs_s, wanted_cores)
         if totals[-1] < wanted_cores:
-            return (self._last_at - self._now) * wanted_cores / totals[-1] if totals[-1] else None
+            return self._in_rounds_s(wanted_cores, totals[-1]) if totals[-1] else None
         at = walk.times[bisect_left(totals, wanted_cores)]
         return at - self._now if at > self._now else 0.0
+
+    def _in_rounds_s(self, wanted_cores: int, made_cores: int) -> float:
+        """The site is taken to go on as it began."""
+        return (self._last_at - self._now) * wanted_cores / made_cores
 
     def _go_on(self, walk: _Walk, cores: int, needs_s: float, wanted_cores: int) -> None:
         drones, (totals, times, events, free, given) = self._drones, walk
