@@ -16,9 +16,10 @@ from overlay.pool.queue import Queue, Waiting
 from overlay.pool.scan import JobId
 from overlay.pool.selection import selecting
 
-# An edit costs a schedd a look at each of its jobs, and a write for each that it picks. These bound one batch.
+# An edit costs a schedd a look at each of its jobs, and a write for each that it picks. These bound one batch,
+# which nothing interrupts: a busy schedd must finish it well within `pool.timeout`.
 MOST_LOOKS = 2_000_000
-MOST_JOBS = 50_000
+MOST_JOBS = 10_000
 # The owner may have set a route since we last read the job.
 NOT_THE_OWNERS = (
     "(!isString(OverlaySites) || OverlaySites =?= OverlayRoute.Sites)"
