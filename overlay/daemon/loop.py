@@ -302,8 +302,8 @@ class Daemon:
                 self._fleet.report(drone.name, Retire("it was planned under an earlier configuration"), now)
         for name, config in setup.config.sites.items():
             notes.sites.setdefault(name, KnownSite(config, now)).config = _without_drone_settings(config)
-        for name in notes.sites.keys() & self._runners.keys():
-            self._runners[name][0].reconfigure(setup)
+        for runner, _ in self._runners.values():
+            runner.reconfigure(setup)
         in_use = setup.config.sites.keys() | {drone.site for drone in self._fleet.drones.values()}
         for name in sorted(in_use - self._runners.keys()):
             runner = SiteRunner(

@@ -136,7 +136,7 @@ class Nurse:
         for run in (*view.running, *runs):
             if run.drone in self._seen:
                 self._seen[run.drone].owners.add(run.submission.owner)
-        news = [*(lasting[key] for key in lasting.keys() - self._lasting), *runs, *view.cut_short]
+        news = [*(lasting[key] for key in lasting if key not in self._lasting), *runs, *view.cut_short]
         self._lasting = {key for key, run in lasting.items() if run.drone in self._seen}
         for attempt in (*told, *sorted(self._attempts(news), key=lambda each: each.ended_at or each.started_at)):
             self._detector.note_job(attempt)

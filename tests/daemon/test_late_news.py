@@ -13,9 +13,10 @@ from overlay.daemon.loop import Daemon
 from overlay.model.drone import Outcome, State
 from overlay.model.lifecycle import Listed, Phase
 from overlay.model.plan import Launch, Plan
+from overlay.predict.health import Health
 from overlay.sites.backend import Refused
 from overlay.store.store import Store, StoreError
-from tests.builders import a_drone, a_site, a_snapshot
+from tests.builders import NOW, a_drone, a_site, a_snapshot
 from tests.config.files import VALID, loaded
 from tests.daemon.test_runner import ThirdParty, running, until
 
@@ -112,6 +113,13 @@ async def test_a_write_that_fails_after_its_caller_has_gone_leaves_no_traceback(
     del caller
     gc.collect()
     assert caplog.text == ""
+
+
+def test_a_pause_that_began_under_a_wrong_clock_lasts_no_longer_for_that():
+    health, drone = Health(), a_drone()
+    health.died_young(drone, "it failed", NOW + 86400)
+    health.forget_old(NOW)
+    assert [bool(health.pause(drone.design, NOW + after_s)) for after_s in (14, 15)] == [True, False]
 
 
 def test_what_a_requeued_drone_ran_before_outlasts_a_restart(fleet):

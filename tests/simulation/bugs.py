@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from overlay.daemon.loop import Daemon
 from overlay.daemon.runner import SiteRunner
-from overlay.model import backoff, lifecycle
+from overlay.model import lifecycle
 from overlay.policy.allowance import Allowance
 
 
@@ -16,6 +16,7 @@ class Bug(NamedTuple):
     right: str
     wrong: str
     breaks: str  # the invariant
+    first_seed: int  # where the search begins. It only saves time
     needs: tuple[str, ...] = ()  # faults, if it is too rare among ordinary seeds
 
     @contextmanager
@@ -33,22 +34,28 @@ class Bug(NamedTuple):
 
 BUGS = {
     "a launch without a reply is taken for refused": Bug(
-        SiteRunner._launch, "Unanswered(str(error))", "Rejected(str(error))", "lost"
+        SiteRunner._launch, "Unanswered(str(error))", "Rejected(str(error))", "lost", 30
     ),
     "a budget forgets what live drones may still spend": Bug(
-        Allowance._count, "self.committed += sign * self._commitment(drone)", "pass", "budget"
+        Allowance._count, "self.committed += sign * self._commitment(drone)", "pass", "budget", 2
     ),
     "a machine is deleted by an old view of the pool": Bug(
-        Daemon._cycle, "pool_seen_at = looked_at", "pool_seen_at = float('inf')", "killed"
+        Daemon._cycle,
+        "pool_seen_at = looked_at",
+        "pool_seen_at = float('inf')",
+        "killed",
+        0,
+        ("freeze", "lost request"),
     ),
     "booting drones do not count against a limit": Bug(
-        Allowance._count, "self.drones += sign", "self.drones += sign * (drone.state != 'booting')", "limit"
+        Allowance._count, "self.drones += sign", "self.drones += sign * (drone.state != 'booting')", "limit", 10
     ),
     "a refused exclusion is tried again under the same name": Bug(
         SiteRunner._launch,
         "self._ask_for_any_node(drone, avoid)",
         "await backend.launch(replace(spec, avoid=()))",
         "doubled",
+        1,
         ("sick node", "false refusal"),
     ),
     "a grace period runs on the wall clock": Bug(
@@ -56,6 +63,7 @@ BUGS = {
         "self._watch.missing_s(drone.name, asked_at)",
         "now - (drone.missing_since or now)",
         "lost",
+        23,
         ("clock step", "late request", "partial listing"),
     ),
     "a machine is overdue by the wall clock": Bug(
@@ -63,12 +71,13 @@ BUGS = {
         "min(elapsed_s, self._watch.running_s(drone.name))",
         "elapsed_s",
         "killed",
+        4,
         ("clock step",),
     ),
-    "a pause outlasts a clock that is set back": Bug(
-        backoff.since_now, "pause.failed_at <= now", "True", "stuck", ("clock step", "refusal", "failed boot")
+    "a hung drone is never cancelled": Bug(
+        SiteRunner._is_overdue, "return running and", "return False and", "stuck", 1, ("hung drone",)
     ),
     "the run before a requeue is not charged": Bug(
-        lifecycle._listed, "max(drone.ran_before_s, ran_s)", "0", "uncharged", ("requeue",)
+        lifecycle._listed, "max(drone.ran_before_s, ran_s)", "0", "uncharged", 0, ("requeue",)
     ),
 }

@@ -32,14 +32,14 @@ def test_a_planted_bug_is_caught(name):
         return simulate(seed, scenario=scenario)
 
     with bug.planted():
-        caught = next((result for result in map(run, range(SEEDS)) if result.violation), None)
+        caught = next((result for result in map(run, range(bug.first_seed, SEEDS)) if result.violation), None)
     assert caught and caught.violation.invariant == bug.breaks
     assert run(caught.seed).violation is None
     print(f"seed {caught.seed}: {caught.violation.what}")
 
 
 def test_a_seed_gives_the_same_run_in_another_process_and_after_other_seeds():
-    seeds = [seed for seed in range(SEEDS) if {"crash", "stop", "clock step"} <= draw(seed).faults.keys()][:4]
+    seeds = [seed for seed in range(SEEDS) if {"crash", "stop", "reload"} <= draw(seed).faults.keys()][:4]
     code = f"from tests.simulation.world import simulate; print(*(simulate(seed).digest for seed in {seeds}))"
     other = subprocess.check_output(
         [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, cwd=Path(__file__).parents[2], text=True
