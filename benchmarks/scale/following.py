@@ -34,15 +34,17 @@ class Followed(NamedTuple):
     steady: list[Beat]
     arriving: list[Beat]
     cycle_cpu_s: float
+    schedd_cpu_s: float  # for each cycle, with its own work
     peak_mb: float
 
 
 def long_queue() -> Iterator[Figure]:
-    small, large = follow(10_000), follow(100_000)
+    large = follow(100_000)
     last, cycle_s = large.steady[-1], median(beat.took_s for beat in large.steady)
-    note = f"CPU {large.cycle_cpu_s:.2f} s; {last.jobs:,} jobs in {last.classes:,} classes, {last.routes:,} routes"
+    note = f"CPU {large.cycle_cpu_s:.2f} s, the schedd's {large.schedd_cpu_s:.2f} s; {last.routes:,} classes routed"
     yield Figure("follow a schedd with 100,000 jobs: a steady cycle", cycle_s, "s", 1, note)
-    yield Figure("  the longest steady cycle", max(beat.took_s for beat in large.steady), "s")
+    all_s = " ".join(f"{beat.took_s:.2f}" for beat in large.steady)
+    yield Figure("  the longest steady cycle", max(beat.took_s for beat in large.steady), "s", note=all_s)
     yield Figure(f"  a cycle in which {ARRIVING} jobs are new", median(beat.took_s for beat in large.arriving), "s")
     yield Figure("  from the start until every job has its route and reason", large.settled_s, "s")
     yield Figure("  memory of all our processes, at their peaks", large.peak_mb, "MB", 500)
@@ -50,6 +52,7 @@ def long_queue() -> Iterator[Figure]:
     yield Figure(
         "  the event loop's longest stall, from the start", 1000 * stall_s, "ms", 100, f"CPU {1000 * busy_s:.0f} ms"
     )
+    small = follow(10_000)
     before_s = median(beat.took_s for beat in small.steady)
     note = f"CPU {large.cycle_cpu_s / small.cycle_cpu_s:.1f} x; from {before_s:.2f} s"
     yield Figure("  against 10,000 jobs: time", cycle_s / before_s, "x", 12, note)
@@ -75,12 +78,15 @@ def follow(jobs: int) -> Followed:
                 if time.monotonic() - began > 1800:
                     raise TimeoutError("After half an hour, some jobs still have no route or no reason.")
             settled_s, _, used_s = time.monotonic() - began, next_beat(), cpu_s(daemon)
+            schedd = psutil.Process(lab.pid("schedd"))
+            schedd_s = sum(schedd.cpu_times()[:4])
             steady = [next_beat() for _ in range(CYCLES)]
             cycle_cpu_s, arriving = (cpu_s(daemon) - used_s) / CYCLES, []
+            schedd_s = (sum(schedd.cpu_times()[:4]) - schedd_s) / CYCLES
             for kind in work.kinds(CYCLES // 2, dice):
                 _submit(lab, [(kind, ARRIVING)])
                 arriving.append(next_beat())
-            return Followed(settled_s, read_beats(file), steady, arriving, cycle_cpu_s, peak_mb(daemon))
+            return Followed(settled_s, read_beats(file), steady, arriving, cycle_cpu_s, schedd_s, peak_mb(daemon))
 
 
 def idle() -> Iterator[Figure]:
@@ -120,7 +126,7 @@ def _submit(lab: Lab, clusters: Iterable[tuple[tuple[work.Program, int], int]]) 
 
 @contextmanager
 def _running(*arguments: str | Path) -> Iterator[psutil.Process]:
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as daemon:
+    with subprocess.Popen([sys.executable, "-W", "ignore", *arguments], stdout=subprocess.DEVNULL) as daemon:
         try:
             yield psutil.Process(daemon.pid)
         finally:

@@ -18,9 +18,6 @@ TICK_S = 0.005
 
 class Beat(msgspec.Struct):
     took_s: float
-    planning_s: float
-    jobs: int
-    classes: int
     routes: int
     by_model: bool
     # The longest since the cycle before: by the clock, and by what the daemon's threads computed meanwhile.
@@ -55,11 +52,9 @@ async def _run(config: Path, beats: Path) -> None:
 
     def note(cycle: Cycle) -> None:
         nonlocal stall_s, busy_s
-        jobs = cycle.snapshot.jobs
-        counts = sum(job.count for job in jobs), len(jobs), len(cycle.plan.routes)
-        by_model = any(job.estimate and job.estimate.source == "model" for job in jobs)
+        by_model = any(job.estimate and job.estimate.source == "model" for job in cycle.snapshot.jobs)
         with beats.open("ab") as file:
-            beat = Beat(cycle.took_s, cycle.planning_s, *counts, by_model, stall_s, busy_s)
+            beat = Beat(cycle.took_s, len(cycle.plan.routes), by_model, stall_s, busy_s)
             file.write(msgspec.json.encode(beat) + b"\n")
         stall_s = busy_s = 0.0
 
