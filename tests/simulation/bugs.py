@@ -44,7 +44,7 @@ BUGS = {
         "pool_seen_at = looked_at",
         "pool_seen_at = float('inf')",
         "killed",
-        0,
+        15,
         ("freeze", "lost request"),
     ),
     "booting drones do not count against a limit": Bug(
