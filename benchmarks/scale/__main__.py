@@ -1,8 +1,10 @@
 """Overlay's speed and size against their targets. Without ROWS, all are measured. Exits with 1 if one is missed."""
 
+import gc
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -34,6 +36,8 @@ ROWS = {
 @click.command(help=__doc__)
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
 def main(rows: tuple[str, ...]) -> None:
+    warnings.filterwarnings("ignore", module=r"asyncssh\.")
+    gc.freeze()  # as the daemon does after its imports
     click.echo(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
     missed = False
     for row in rows or ROWS:
