@@ -126,7 +126,9 @@ def _submit(lab: Lab, clusters: Iterable[tuple[tuple[work.Program, int], int]]) 
 
 @contextmanager
 def _running(*arguments: str | Path) -> Iterator[psutil.Process]:
-    with subprocess.Popen([sys.executable, "-W", "ignore", *arguments], stdout=subprocess.DEVNULL) as daemon:
+    command = [sys.executable, "-W", "ignore", *arguments]
+    # Like a service: Linux shares the processors out by session.
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as daemon:
         try:
             yield psutil.Process(daemon.pid)
         finally:
