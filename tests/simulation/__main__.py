@@ -1,12 +1,13 @@
 """python -m tests.simulation: run many seeds, or tell the story of one."""
 
-import argparse
 import gc
 import json
 import sys
 import time
 from collections import Counter
 from pathlib import Path
+
+import click
 
 from tests.simulation.scenario import draw
 from tests.simulation.world import disk, simulate
@@ -47,11 +48,16 @@ def sweep(wanted, journal):
     return bool(failed)
 
 
+@click.command()
+@click.option("--seeds", "wanted", type=seeds, metavar="FIRST:END", help="Run these seeds, without END.")
+@click.option("--journal", type=click.Path(path_type=Path), help="Add each result here, and skip the seeds in it.")
+@click.option("--replay", "seed", type=int, metavar="SEED", help="Print all that happens in this one.")
+def main(wanted, journal, seed):
+    """Run the daemon among simulated faults. The exit status is 1 if an invariant is broken."""
+    if (wanted is None) == (seed is None):
+        raise click.UsageError("give one of --seeds and --replay")
+    sys.exit(replay(seed) if wanted is None else sweep(wanted, journal))
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__.partition(": ")[2])
-    what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("--seeds", type=seeds, metavar="FIRST:END", help="run these seeds, without END")
-    what.add_argument("--replay", type=int, metavar="SEED", help="print all that happens in this one")
-    parser.add_argument("--journal", type=Path, metavar="FILE", help="add each result here, and skip the seeds in it")
-    given = parser.parse_args()
-    sys.exit(replay(given.replay) if given.seeds is None else sweep(given.seeds, given.journal))
+    main()
