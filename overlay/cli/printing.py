@@ -160,6 +160,8 @@ def print_jobs(explanations: Sequence[JobExplanation]) -> None:
         click.echo(("\n" if number else "") + f"Job {job.id} at {job.schedd} is {job.status}{needs}.")
         if explained.summary:
             click.echo(f"{explained.summary[0].upper()}{explained.summary[1:].rstrip('.')}.")
+        for sentence in job.ignored:
+            click.echo(sentence)
         if explained.allowance:
             click.echo(explained.allowance)
         if explained.modes:
