@@ -15,6 +15,7 @@ import yaml
 
 from overlay.lab.errors import LabError
 from overlay.lab.lab import Lab
+from overlay.lab.waiting import wait_for
 
 HERE = Path(__file__).parent
 RELEASES = ("cobald-tardis==0.9.0", "cobald==0.14.0")
@@ -40,13 +41,16 @@ def install_tardis(folder: Path) -> Path:
 
 
 @contextmanager
-def running(argv: list[str | Path], log: Path, env: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+def running(argv: list[str | Path], log: Path, env: dict[str, str], ready: str) -> Iterator[subprocess.Popen[bytes]]:
+    """Wait for `ready` in the log, since on a busy machine Python's imports can outlast the quiet before the jobs."""
     with (
         log.open("w") as output,
         subprocess.Popen(argv, stdout=output, stderr=output, env=os.environ | env, cwd=log.parent) as daemon,
     ):
         try:
-            yield daemon
+            wait_for(lambda: ready in log.read_text() or daemon.poll() is not None, f"{log.stem} to start", 300)
+            if daemon.poll() is None:
+                yield daemon
             if daemon.poll() is not None:
                 raise LabError(f"{log.stem} ended by itself. Its log ends:\n{log.read_text()[-3000:]}")
         finally:
@@ -85,7 +89,8 @@ def write_tardis(lab: Lab, folder: Path, shapes: tuple[int, ...], tuning: Tuning
 
 
 def overlay(config: Path) -> AbstractContextManager[subprocess.Popen[bytes]]:
-    return running([sys.executable, "-m", "overlay", "run", "-c", config], config.with_name("overlay.log"), {})
+    argv = [sys.executable, "-m", "overlay", "run", "-c", config]
+    return running(argv, config.with_name("overlay.log"), {}, ready="is watching")
 
 
 def tardis(lab: Lab, cobald: Path, config: Path) -> AbstractContextManager[subprocess.Popen[bytes]]:
@@ -102,4 +107,4 @@ def tardis(lab: Lab, cobald: Path, config: Path) -> AbstractContextManager[subpr
         "_CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY": str(tokens),
         "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
     }
-    return running([cobald, config], config.with_name("tardis.log"), lab.env | env)
+    return running([cobald, config], config.with_name("tardis.log"), lab.env | env, ready="demand = ")
