@@ -1,4 +1,4 @@
-"""The time that predicting and planning take for each job that is placed.
+"""The CPU time that predicting and planning take for each job that is placed.
 
 A log's first half is the history. Then batches of its later jobs wait at once, before a fleet that is half full.
 """
@@ -53,7 +53,7 @@ def place(setup: Setup, predictor: Predictor, jobs: list[TraceJob], now: float) 
     sites = [setup.site(name, tuple(s for s in shapes if s.site == name), None, None) for name in setup.config.sites]
     drones = tuple(half_full(shapes[n % len(shapes)], n, now) for n in range(max(6, len(jobs) // 10)))
     counts, keys = Counter(map(submission_of, jobs)), tuple(shape.key for shape in shapes)
-    began = time.perf_counter()
+    began = time.process_time()
     classes = [
         JobClass(
             id=str(n),
@@ -70,7 +70,7 @@ def place(setup: Setup, predictor: Predictor, jobs: list[TraceJob], now: float) 
     ]
     unlimited = tuple(replace(site, limits=Limits()) for site in sites)
     plan = decide(Snapshot(now=now, policy=setup.policy, sites=unlimited, drones=drones, jobs=tuple(classes)))
-    return time.perf_counter() - began, len(classes), sum(job.count for job in classes if job.id not in plan.waits)
+    return time.process_time() - began, len(classes), sum(job.count for job in classes if job.id not in plan.waits)
 
 
 @click.command(help=__doc__)

@@ -4,7 +4,6 @@ import gc
 import os
 import subprocess
 import sys
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -36,7 +35,6 @@ ROWS = {
 @click.command(help=__doc__)
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
 def main(rows: tuple[str, ...]) -> None:
-    warnings.filterwarnings("ignore", module=r"asyncssh\.")
     gc.freeze()  # as the daemon does after its imports
     click.echo(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
     missed = False
