@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import click
 
-from benchmarks.chaos.faults import Fault, Saboteur, schedule
+from benchmarks.chaos.faults import Fault, Saboteur, resume_node, schedule
 from benchmarks.chaos.records import keep_records, read_records
 from overlay.lab.errors import LabError
 from overlay.lab.lab import Lab
@@ -22,7 +22,8 @@ from tests.harness import Overlay
 
 # The node is one drone short of the limit, so that drones also wait, and are cancelled.
 LIMIT, NODE_CPUS = 24, 20
-RECOVERY_S = 900
+# A slurmctld that is killed just after a drone's end may list it as running until its walltime of an hour is up.
+RECOVERY_S = 3600 + 300
 # A schedd waits this long for a drone that died in its absence. The default is 40 minutes.
 JOB_LEASE_S = 240
 
@@ -43,6 +44,13 @@ def submit_jobs(lab: Lab, seed: int, over: threading.Event) -> list[str]:
                 break
         over.wait(dice.uniform(10, 80))
     return accepted
+
+
+def tend_node(lab: Lab, done: threading.Event) -> int:
+    resumed = 0
+    while not done.wait(20):
+        resumed += resume_node(lab)
+    return resumed
 
 
 def inflict(overlay: Overlay, faults: list[Fault], length_s: float) -> None:
@@ -76,22 +84,26 @@ def leftovers(overlay: Overlay) -> list[str]:
 
 def run(overlay: Overlay, seed: int, length_s: float) -> list[str]:
     """Prints the figures, and returns what went wrong."""
-    lab, faults, over = overlay.lab, list(schedule(seed, length_s)), threading.Event()
+    lab, faults = overlay.lab, list(schedule(seed, length_s))
+    over, done = threading.Event(), threading.Event()
     keep_records(lab, NODE_CPUS)
     overlay.config["cycle"] = "2s"
     # Shorter than the longer faults, so that calls both time out and come back late.
     overlay.config["pool"]["timeout"] = "30s"
     overlay.site |= {"limits": {"cores": LIMIT}, "timeout": "15s"}
     overlay.start()
-    with ThreadPoolExecutor(1) as user:
-        submitting = user.submit(submit_jobs, lab, seed, over)
+    with ThreadPoolExecutor(2) as people:
+        submitting, tending = people.submit(submit_jobs, lab, seed, over), people.submit(tend_node, lab, done)
         try:
             inflict(overlay, faults, length_s)
+            over.set()
+            calm_at = time.monotonic()
+            submitting.result()
+            with suppress(LabError):
+                wait_for(lambda: time.sleep(2) or not leftovers(overlay), "the queues to empty", RECOVERY_S)
         finally:
             over.set()
-        calm_at = time.monotonic()
-    with suppress(LabError):
-        wait_for(lambda: time.sleep(2) or not leftovers(overlay), "the queues to empty", RECOVERY_S)
+            done.set()
     recovery_s, problems = time.monotonic() - calm_at, leftovers(overlay)
     records = read_records(lab)
     figures = {
@@ -105,6 +117,7 @@ def run(overlay: Overlay, seed: int, length_s: float) -> list[str]:
         "drones_submitted": len(records.submissions),
         "drones_by_end": Counter(job.state for job in records.drones),
         "drones_forgotten_by_slurm": len(records.forgotten),
+        "node_resumed": tending.result(),
         "jobs_blamed_for_an_idle_drone": overlay.log.count("the negotiator gave it none"),
         "most_cores": records.most_cores,
         "limit": LIMIT,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
+from overlay.lab.lab import Lab
 from overlay.lab.waiting import wait_for
 from tests.harness import Overlay
 
@@ -66,3 +67,11 @@ class Saboteur:
             self._overlay.spawn()
         else:
             self._lab.start(fault.target, wait=False)
+
+
+def resume_node(lab: Lab) -> bool:
+    """As the site's admin. A slurmctld that has forgotten starting a job starts it again, and then drains the node."""
+    if "Duplicate jobid" not in lab.run("sinfo", "--noheader", "--list-reasons", "--format=%E", check=False):
+        return False
+    lab.run("scontrol", "update", "nodename=node1", "state=resume", admin=True, check=False)
+    return True

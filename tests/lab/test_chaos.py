@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import psutil
 
-from benchmarks.chaos.faults import TARGETS, Fault, Saboteur, schedule
+from benchmarks.chaos.faults import TARGETS, Fault, Saboteur, resume_node, schedule
 from benchmarks.chaos.records import keep_records, read_records
 from overlay.lab.waiting import wait_for
 
@@ -43,3 +43,10 @@ def test_twins_a_passed_limit_a_cancelled_drone_and_a_lost_job_are_found_in_real
         "drones held 12 cores, with a limit of 8",
         "running drones were cancelled: twin",
     ]
+
+
+def test_only_a_node_that_slurm_drained_over_a_forgotten_job_is_resumed(lab):
+    for reason, state in ("a broken fan", "drain"), ("Duplicate jobid", "idle"):
+        lab.run("scontrol", "update", "nodename=node1", "state=drain", f"reason={reason}", admin=True)
+        assert resume_node(lab) is (state == "idle")
+        assert lab.run("sinfo", "--noheader", "--partition=batch", "--format=%t").startswith(state)
