@@ -51,14 +51,14 @@ def growth() -> Iterator[Figure]:
         for grown, small in (
             ("jobs", fewer_jobs),
             ("drones", case._replace(drones=case.drones // 10)),
-            ("both", fewer_jobs._replace(drones=case.drones // 10)),
+            ("jobs and drones", fewer_jobs._replace(drones=case.drones // 10)),
         ):
             before, after = _took(small), _took(case)
             note = f"CPU {after.cpu_s / before.cpu_s:.1f} x; {before.wall_s:.2f} to {after.wall_s:.2f} s"
-            what = f"ten times the {grown}".replace("the both", "both") + f", up to {name}"
-            yield Figure(f"{what}: time", after.wall_s / before.wall_s, "x", MOST_GROWTH, note)
+            target = None if small.jobs < case.jobs and small.drones < case.drones else MOST_GROWTH  # it is for either
+            yield Figure(f"ten times the {grown}, to {name}: time", after.wall_s / before.wall_s, "x", target, note)
             least, most = _peak_mb(small), _peak_mb(case)
-            yield Figure("  memory", most / least, "x", MOST_GROWTH, f"{least:.1f} to {most:.1f} MB")
+            yield Figure("  memory", most / least, "x", target, f"{least:.1f} to {most:.1f} MB")
 
 
 def snapshot_of(case: Case) -> Snapshot:
