@@ -37,6 +37,7 @@ def tune(
     from overlay.policy.decide import WITHOUT_DELAYS
     from overlay.setup import load_setup
     from overlay.twin.bench.advice import Tuning, last_days
+    from overlay.twin.bench.standings import failure_warning
     from overlay.twin.traces.read import read_trace
     from overlay.twin.world import load_world
 
@@ -44,6 +45,9 @@ def tune(
     others = policies or [name for name in WITHOUT_DELAYS if name != "exact"]
     tuning = Tuning(world, last_days(history, days) if days else history, others, slo_s)
     advice = tuning.conclude(run_tasks("The search and the runs", tuning.tasks(), processes))
+    for verdict in advice.verdicts:
+        if verdict.failed_plans:
+            click.echo(failure_warning(verdict.name, verdict.failed_plans), err=True)
     (print_json if as_json else _print_advice)(advice)
 
 

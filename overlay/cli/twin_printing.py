@@ -1,5 +1,6 @@
 """A simulation's results as people read them."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import click
@@ -18,7 +19,7 @@ def print_run(title: str, run: Run, figures: Figures, as_json: bool) -> None:
     trace = run.trace
     last_s = max((drone.ended for drone in run.drones), default=0)
     first_s = min((drone.requested for drone in run.drones), default=0)
-    notes = [*trace.notes, *run.world.notes(trace.epoch + first_s, trace.epoch + last_s)]
+    notes = [*trace.notes, *run.world.notes(trace.epoch + first_s, trace.epoch + last_s), *run.failure_notes]
     for note in (
         *(f"Left out {counted(count, 'row')}: {reason}." for reason, count in trace.left_out.items()),
         *(f"{counted(count, 'job')} never finished: {reason}." for reason, count in run.unfinished.items()),
@@ -70,6 +71,9 @@ def print_run(title: str, run: Run, figures: Figures, as_json: bool) -> None:
 
 
 def print_replay(comparisons: Sequence[Comparison], as_json: bool) -> None:
+    failures = Counter(made.failure for c in comparisons for made in (c.recorded, c.other) if made.failure)
+    for cause, count in failures.most_common(3):
+        click.echo(one_line(f"In {counted(count, 'plan')}, {cause}.", 1000), err=True)
     if as_json:
         print_json(comparisons)
         return

@@ -20,11 +20,12 @@ from overlay.policy.registry import is_policy
 CONTENT = re.compile(r"\S")
 
 
-class Decision(Struct, frozen=True):
+class Decision(Struct, frozen=True, omit_defaults=True):
     policy: str
     launches: dict[str, int]  # by shape key
     money_per_hour: float  # of those launches
     retired: list[str]
+    failure: str | None = None  # why the default policy made it instead
 
 
 class Comparison(Struct, frozen=True):
@@ -70,4 +71,5 @@ def _decision(snapshot: Snapshot, plan: Plan) -> Decision:
     money = sum(
         launches[shape.key] * shape.held_cores * shape.price for site in snapshot.sites for shape in site.shapes
     )
-    return Decision(snapshot.policy.name, dict(launches), money, sorted(s.drone for s in (*plan.cancels, *plan.drains)))
+    retired = sorted(step.drone for step in (*plan.cancels, *plan.drains))
+    return Decision(snapshot.policy.name, dict(launches), money, retired, plan.failure)

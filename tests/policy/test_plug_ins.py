@@ -1,14 +1,20 @@
 """A third party's policy, and what happens when it fails."""
 
+import json
+
+import msgspec
 import pytest
+from click.testing import CliRunner
 from msgspec.structs import replace
 
+from overlay.cli.main import main
 from overlay.daemon.apart import Apart
 from overlay.lab.waiting import wait_for
 from overlay.policy.decide import decide
+from overlay.twin.bench import advice
 from tests.builders import a_site, a_snapshot, jobs, launched
 from tests.policy.plugged import set_mood
-from tests.twin.worlds import a_job, a_world, run
+from tests.twin.worlds import a_job, a_world, run, write_config
 from tests.twin.worlds import a_site as a_twin_site
 
 SITES = [a_site("cheap"), a_site("dear", price=1, limits={"drones": 2})]
@@ -71,6 +77,26 @@ def test_the_twin_finishes_its_jobs_and_says_how_often_it_failed(package, tmp_pa
     assert [attempt.outcome for attempt in done.attempts] == ["done"]
     assert sum(done.failures.values()) == len(done.decision_s)
     assert "policy moody raised ZeroDivisionError" in done.failure_notes[0]
+
+
+@pytest.mark.parametrize("command", ["simulate --trace", "simulate --replay", "compare --trace", "tune --trace"])
+def test_no_command_passes_the_defaults_work_off_as_that_of_one_that_fails(package, tmp_path, monkeypatch, command):
+    set_mood(package, "1 / 0")
+    monkeypatch.setattr(advice, "LADDERS", {"spare": (1,)})
+    config = write_config(tmp_path, cycle="5m", policy={"options": {"idle_minutes": 30}})
+    trace = "\n".join(["job,submit,runtime,cores", *(f"{n},{1640995200 + 3600 * n},300,1" for n in range(100))])
+    (file := tmp_path / "input").write_bytes(
+        msgspec.json.encode(given("overlay")) if "replay" in command else trace.encode()
+    )
+    more = [] if "simulate" in command else ["--processes", "1"]
+    done = CliRunner().invoke(
+        main, [*command.split(), str(file), "-c", str(config), "--policy", "moody", "--json", *more]
+    )
+    assert done.exit_code == 0, done.output
+    assert ("policy moody raised ZeroDivisionError" if "simulate" in command else "moody failed to make") in done.output
+    if "tune" in command:
+        found = json.loads(done.stdout)
+        assert (found["verdicts"][0]["name"], found["better"]) == ("moody", None)
 
 
 def test_the_daemon_runs_it_warns_while_it_fails_and_serves_jobs_all_the_same(package, overlay):

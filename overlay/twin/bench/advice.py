@@ -39,6 +39,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     gain: Estimate  # the share of the configured policy's bill that it saves
     unfinished: int  # jobs
     met_slo: float  # the share of jobs
+    failed_plans: int  # which the default policy made instead
 
     @property
     def is_sure(self) -> bool:
@@ -83,8 +84,9 @@ class Tuning:
         verdicts = {name: _verdict(name, result, results[CONFIGURED]) for name, result in results.items()}
         policies = self._policies | {TUNED: replace(self._default, options=_changed(best_of(trials).options))}
         ranked = sorted(verdicts.values(), key=lambda verdict: verdict.bill)
-        # Losing jobs is no way to save.
-        gaining = [v for v in ranked if v.gain.mean > NOISE and v.unfinished <= verdicts[CONFIGURED].unfinished]
+        # Losing jobs is no way to save, and the gain of a policy that fails is not its own.
+        sound = [v for v in ranked if v.unfinished <= verdicts[CONFIGURED].unfinished and not v.failed_plans]
+        gaining = [v for v in sound if v.gain.mean > NOISE]
         best = gaining[0] if gaining and gaining[0].gain.mean > verdicts[TUNED].gain.mean + NOISE else None
         return Advice(
             searched_jobs=len(self._earlier.jobs),
@@ -130,6 +132,7 @@ def _verdict(name: str, result: Result, configured: Result) -> Verdict:
         gain=gain,
         unfinished=sum(result.unfinished.values()),
         met_slo=sum(sample.met for sample in result.samples) / sum(sample.jobs for sample in result.samples),
+        failed_plans=result.failed_plans,
     )
 
 

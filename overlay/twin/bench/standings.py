@@ -87,9 +87,14 @@ def _shares(counts: list[tuple[int, int]], parts: bool) -> dict[int, float]:
     return {number: share + (met - share * whole) * len(counts) / jobs for number, (met, whole) in enumerate(counts)}
 
 
+def failure_warning(name: str, plans: int) -> str:
+    failed = counted(plans, "plan")
+    return f"{name} failed to make {failed}, which the default made instead. `overlay simulate` says why."
+
+
 def _failures(results: Mapping[str, Sequence[Result]]) -> list[str]:
     return [
-        f"{name} failed to make {counted(count, 'plan')}, which the default made instead. `overlay simulate` says why."
+        failure_warning(name, count)
         for name, own in results.items()
         if (count := sum(result.failed_plans for result in own))
     ]
