@@ -79,10 +79,12 @@ def test_no_drone_waits_for_a_job_that_is_put_off_and_a_dead_daemon_does_not_hol
     assert "group's default allows a delay of 12h" in overlay.command("explain", patient)
 
     # No cleaner hour comes within the first one's allowance, and the second one's is a mistake.
+    overlay.lab.run("scontrol", "update", "partitionname=batch", "state=down", admin=True)
     hasty = overlay.submit_gated('+OverlayMaxDelay = "2m"\n+MaxRuntime = 10')
     odd = overlay.submit_gated("+OverlayMaxDelay = 43200000")
     wait_for(lambda: overlay.read(odd, "JobStatus") == ["1"] and overlay.slurm_jobs(), "a launch")
     assert "never put off, as its OverlayMaxDelay is more than 30 days" in overlay.command("explain", odd)
+    overlay.lab.run("scontrol", "update", "partitionname=batch", "state=up", admin=True)
     overlay.wait_for_starts(2)
     assert overlay.read(hasty, "JobCurrentStartDate - QDate <= 120") == ["true"]
     assert overlay.read(patient, "JobStatus", "OverlayNotBefore > time() + 3600") == ["1", "true"]

@@ -41,7 +41,11 @@ def test_the_keys_of_each_section_stand_in_one_table_and_no_other_does():
     assert set().union(*listed) == set().union(*sections.values())
 
 
-def test_the_page_has_the_examples_and_the_limits():
+def test_the_page_has_the_examples():
     assert FILES and BLOCKS
+    assert [name for name in FILES if name not in PAGE] == []
+
+
+def test_the_limits_are_stated():
     limits = (f"{bounded.MOST_BYTES:,} bytes", f"{bounded.MOST_VALUES:,} keys", f"{bounded.MOST_DEPTH} levels")
-    assert [words for words in (*FILES, *limits) if words not in PAGE] == []
+    assert [words for words in limits if words not in (ROOT / "docs/limits.md").read_text()] == []

@@ -18,6 +18,7 @@ from overlay.twin.traces.read import read_trace
 from tests import programs
 from tests.docs import commands, settings
 from tests.docs.pages import BLOCKS, PAGES, ROOT, blocks_in, spans_in
+from tests.policy.plugged import installed
 
 
 def check_yaml(block, folder):
@@ -26,8 +27,17 @@ def check_yaml(block, folder):
     elif "scrape_configs:" in block.text:
         (folder / "alerts.yml").symlink_to(ROOT / "monitoring/alerts.yml")
         promtool("config", folder, block.text)
+    elif block.place.startswith("plug-ins.md"):
+        with the_manuals_plug_in(folder / "site"):
+            settings.check_configuration(block.text, folder)
     else:
         settings.check_configuration(block.text, folder)
+
+
+def the_manuals_plug_in(folder):
+    first = {block.tag: block.text for block in reversed(BLOCKS) if block.place.startswith("plug-ins.md")}
+    points = tomllib.loads(first["toml"])["project"]["entry-points"]["overlay.policies"]
+    return installed(folder, "my_package", first["python"], points)
 
 
 def check_pipeline(text):

@@ -15,9 +15,10 @@ from overlay.lab.waiting import wait_for
 
 JOB = "executable = /bin/true\nqueue"
 USER = """
-import time
+import signal, time
 from overlay.lab.lab import Lab
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has it ignored by what it runs in the background
 with Lab(lambda text: print(text, flush=True)) as lab:
     lab.run("sbatch", "--wrap", "setsid sleep 1000 & touch started; kill -STOP $PPID $$")
     print("ready", flush=True)

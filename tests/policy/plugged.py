@@ -1,6 +1,7 @@
 """Another package's policies, installed as pip would."""
 
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -27,18 +28,28 @@ class Moody(Eager):
 
 
 @pytest.fixture
-def package(tmp_path, monkeypatch):
+def package(tmp_path):
     """Its folder. The policy `moody` returns the expression in the file `mood` there."""
-    (record := tmp_path / "site/theirs-1.0.dist-info").mkdir(parents=True)
-    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: theirs\nVersion: 1.0\n")
-    points = ["eager = theirs:Eager", "moody = theirs:Moody", "lost = theirs:Gone", "overlay = theirs:Eager"]
-    (record / "entry_points.txt").write_text("\n".join(["[overlay.policies]", *points]))
-    (record.parent / "theirs.py").write_text(SOURCE)
-    monkeypatch.syspath_prepend(record.parent)
-    monkeypatch.setenv("PYTHONPATH", str(record.parent))
-    _forget()
-    yield record.parent
-    _forget()
+    points = {"eager": "theirs:Eager", "moody": "theirs:Moody", "lost": "theirs:Gone", "overlay": "theirs:Eager"}
+    with installed(tmp_path / "site", "theirs", SOURCE, points):
+        yield tmp_path / "site"
+
+
+@contextmanager
+def installed(folder, module, source, points):
+    (record := folder / f"{module}-1.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
+    lines = [f"{name} = {target}" for name, target in points.items()]
+    (record / "entry_points.txt").write_text("\n".join(["[overlay.policies]", *lines]))
+    (folder / f"{module}.py").write_text(source)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.setenv("PYTHONPATH", str(folder))
+        _forget(module)
+        try:
+            yield
+        finally:
+            _forget(module)
 
 
 def set_mood(package, expression):
@@ -46,7 +57,7 @@ def set_mood(package, expression):
     (package / "draft").rename(package / "mood")
 
 
-def _forget():
-    sys.modules.pop("theirs", None)
+def _forget(module):
+    sys.modules.pop(module, None)
     registry._plugged_in.cache_clear()
     registry.open_policy.cache_clear()
