@@ -1,6 +1,5 @@
 """Overlay's speed and size against their targets. Without ROWS, all are measured. Exits with 1 if one is missed."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import click
 from benchmarks.scale import following, placing, planning
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.timing import median_of
+from overlay.daemon.garbage import collect_garbage_sparingly
 
 
 def help_text() -> Iterator[Figure]:
@@ -35,7 +35,7 @@ ROWS = {
 @click.command(help=__doc__)
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
 def main(rows: tuple[str, ...]) -> None:
-    gc.freeze()  # as the daemon does after its imports
+    collect_garbage_sparingly()  # as the daemon does
     click.echo(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
     missed = False
     for row in rows or ROWS:

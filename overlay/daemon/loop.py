@@ -1,7 +1,6 @@
 """The daemon: observe, plan, act."""
 
 import asyncio
-import gc
 import logging
 import secrets
 import signal
@@ -21,6 +20,7 @@ from overlay.daemon.bookkeeper import Bookkeeper
 from overlay.daemon.deferred import deferred
 from overlay.daemon.expiry import expiry_warning
 from overlay.daemon.fleet import Fleet, KnownSite
+from overlay.daemon.garbage import collect_garbage_sparingly
 from overlay.daemon.leadership import lead, reload_later
 from overlay.daemon.learner import Learner
 from overlay.daemon.live import Active, Cycle, Live
@@ -119,8 +119,7 @@ class Daemon:
                     await self.live.prepare(self._setup)
                 except ConfigError as error:  # a standby has read a new `web`, which must not stop its takeover
                     self._warn("reload", f"the web listens as before:\n{error}")
-                # A full collection would otherwise walk through all that has been imported, and stall the loop.
-                gc.freeze()
+                collect_garbage_sparingly()
                 log.info("%s is watching %s", self._setup.config.name, self._setup.config.pool.collector)
                 systemd.notify("READY=1")
                 self._tasks.create_task(self._learner.run())

@@ -57,6 +57,7 @@ def finish(placement: Placement) -> Plan:
     memory |= keep_spare_room(placement) | placement.rush()
     routes, orders, steered = steer(placement)
     plan = placement.plan(memory=memory | steered | remembered(placement.gaps))
+    placement.prospects.clear()  # they point back at it, so it would stay until a full collection of garbage
     return replace(plan, routes=routes, orders=orders)
 
 

@@ -1,5 +1,7 @@
 """What holds for each policy that provisions from the queue."""
 
+import gc
+
 import msgspec
 import pytest
 
@@ -107,3 +109,15 @@ def test_a_saved_snapshot_gives_the_same_plan():
     plan = decide(msgspec.json.decode(msgspec.json.encode(snapshot), type=Snapshot))
     assert plan.launches
     assert msgspec.json.decode(msgspec.json.encode(plan), type=Plan) == decide(snapshot)
+
+
+def test_a_plan_leaves_nothing_that_only_a_collection_of_garbage_would_free(plan):
+    given = {"drones": [a_drone(), a_drone(State.PENDING)]}
+    plan([jobs(30)], **given)  # which may import
+    gc.collect()
+    gc.disable()
+    try:
+        assert plan([jobs(30)], **given).launches
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
