@@ -73,6 +73,9 @@ HAS_ROOM = (
     " && time() + MY.OverlayJobRuntime <= MY.OverlayGapEndsAt,"
     " MY.OverlayDraining =!= true)"
 )
+# A startd asks START once more about a job that has ended, by when its route has mostly expired. A no would cost the
+# slot its claim, and the owner's next job a negotiation cycle. Only the startd's own copy of a job has a JobState.
+_HAS_ENDED = '(MY.DynamicSlot =?= true && TARGET.JobState =?= "Exited")'
 # A schedd reuses a slot for any job that fits, so a one-core job would hold the eight cores of the job before it.
 FILLS_ITS_SLOT = (
     "(MY.DynamicSlot =!= true || ((MY.Cpus > 1 && TARGET.RequestCpus <= MY.Cpus - 1) =!= true"
@@ -96,5 +99,6 @@ def in_groups(groups: Sequence[str]) -> str:
 
 
 def start_expression(groups: Sequence[str]) -> str:
-    parts = HAS_ROOM, in_groups(groups), OWNER_ALLOWS_SITE, IS_EXPECTED, IS_ROUTED_HERE, HAS_TIME, FILLS_ITS_SLOT
+    is_meant = f"({_HAS_ENDED} || ({IS_EXPECTED} && {IS_ROUTED_HERE} && {HAS_TIME}))"
+    parts = HAS_ROOM, in_groups(groups), OWNER_ALLOWS_SITE, is_meant, FILLS_ITS_SLOT
     return " && ".join((*parts, HAS_RUNTIME, HAS_REPOSITORY))

@@ -102,6 +102,25 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
         assert (helm.jobs["quick"].runtime_s, helm.jobs["quick"].least_s) == (9000, 0)
 
 
+def test_a_slot_goes_straight_to_the_next_routed_job_though_the_last_ones_route_has_expired(overlay):
+    route = '+OverlayRoute = [By = "another"; Starts = 0; Runtime = 60]'
+    # Of the first job's copies, only the drone's has a JobPid, and only once it runs.
+    first = overlay.submit_gated(f"{route}\n+OverlayRouteExpires = isUndefined(MY.JobPid) ? time() + 60 : 0")
+    with Helm(overlay) as helm:
+        helm.orders = [Order(drone=A, reason="", routed_only=True)]
+        helm.look()
+        helm.steer(cycle_s=60)
+        Drone(overlay, name=A, idle_exit="60s")
+        overlay.wait_for_starts(1)
+        assert advertised(overlay.lab, "OverlayRoutedOnly") == ["true"]
+        overlay.lab.stop("negotiator")
+        unrouted = overlay.submit_gated()
+        routed = overlay.submit_gated(f"{route}\n+OverlayRouteExpires = time() + 60")
+        overlay.open_gate()
+        assert overlay.finished(first) == overlay.finished(routed, timeout_s=60)
+        assert overlay.read(unrouted, "JobStatus", "NumShadowStarts ?: 0") == ["1", "0"]
+
+
 def test_a_filler_that_overruns_gives_way_to_the_wide_job_with_no_daemon(overlay):
     lab = overlay.lab
     overlay.shape["cores"] = 6
