@@ -4,20 +4,18 @@ Most ads are plainly quick, by what they refer to and call. Any other is first e
 """
 
 import math
-import os
 import re
-import signal
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from classad2 import ClassAd, ExprTree
 
-from overlay.pool import ads
+from overlay.pool import ads, trial
 
 LONGEST = 200_000  # characters of one job's expressions, with the values that they read
-SLOWEST_S = 0.02  # of a processor, for all of them
+# A slow trial costs a new process. After so many, the ads that differ from them only in their values get none.
+MOST_SLOW_TRIALS = 10
 MOST_REMEMBERED = 20_000
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _NAME = r"(?:\b[a-z_]\w*+|'(?:[^'\\]++|\\.)*+')"
@@ -42,6 +40,7 @@ class _Outline(NamedTuple):
 
 _outlines: dict[int, _Outline] = {}
 _verdicts: dict[int, bool] = {}
+_slow_trials = Counter[int]()  # by outline
 
 
 def tame(ad: ClassAd) -> str:
@@ -49,6 +48,7 @@ def tame(ad: ClassAd) -> str:
     if len(_outlines) + len(_verdicts) > MOST_REMEMBERED:
         _outlines.clear()
         _verdicts.clear()
+        _slow_trials.clear()
     if (outline := hash(_VALUES.sub("", text := repr(ad)))) not in _outlines:
         _outlines[outline] = _outline(ad)
     steps, most_steps, read = _outlines[outline]
@@ -62,11 +62,12 @@ def tame(ad: ClassAd) -> str:
             return ""
         # Numbers differ from job to job, and take no time.
         if (key := hash((outline, *re.findall(_STRING, sources)))) not in _verdicts:
-            _verdicts[key] = _is_quick(ad, names)
+            _verdicts[key] = _slow_trials[outline] < MOST_SLOW_TRIALS and trial.is_quick(ad, names)
+            _slow_trials[outline] += not _verdicts[key]
         if _verdicts[key]:
             return ""
         names.sort(key=lambda name: (-steps[name], name))
-        cause = f"evaluating its {', '.join(names[:3])[:200]} takes more than {1000 * SLOWEST_S:.0f} ms"
+        cause = f"evaluating its {', '.join(names[:3])[:200]} takes more than {1000 * trial.SLOWEST_S:.0f} ms"
     for name in names:
         ad[name] = ExprTree("error")
     return cause
@@ -89,23 +90,3 @@ def _outline(ad: ClassAd) -> _Outline:
     except CycleError:
         steps |= {name: math.inf for name in steps if reads[name]}
     return _Outline(steps, max(steps.values(), default=0), tuple(sorted(set(reads).union(*reads.values()))))
-
-
-def _is_quick(ad: ClassAd, names: Sequence[str]) -> bool:
-    if child := os.fork():
-        return os.waitpid(child, 0)[1] == 0
-    try:
-        signal.signal(signal.SIGPROF, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, SLOWEST_S)
-        _evaluate(ad, names)
-    finally:
-        os._exit(0)
-
-
-def _evaluate(ad: ClassAd, names: Sequence[str]) -> None:
-    for name in names:
-        with suppress(*ads.UNREADABLE):
-            if isinstance(found := ad.eval(name), ClassAd):
-                _evaluate(found, list(found))
-        with suppress(*ads.UNREADABLE):  # unlike evaluation, this takes both sides of each condition
-            ad.internalRefs(ad.lookup(name))

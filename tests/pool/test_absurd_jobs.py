@@ -2,6 +2,7 @@
 
 import random
 import re
+import subprocess
 import time
 
 import pytest
@@ -9,7 +10,7 @@ from classad2 import ClassAd
 
 from overlay.lab.waiting import wait_for
 from overlay.model.drone import State
-from overlay.pool import ads, dagmen, effort, history, inspection, queue
+from overlay.pool import ads, dagmen, effort, history, inspection, queue, trial
 from overlay.pool.messages import ReadHistory
 from overlay.setup import load_setup
 from overlay.store.runs import Runs
@@ -91,12 +92,21 @@ def test_a_slow_or_giant_expression_becomes_an_error_and_the_rest_stays(written)
     ids=range(6),
 )
 def test_usual_expressions_stay_and_alike_jobs_share_one_trial(written, trials, monkeypatch):
-    tried, is_quick = [], effort._is_quick
-    monkeypatch.setattr(effort, "_is_quick", lambda *given: tried.append(given) or is_quick(*given))
+    tried, is_quick = [], trial.is_quick
+    monkeypatch.setattr(trial, "is_quick", lambda *given: tried.append(given) or is_quick(*given))
     for n in range(5):
         before = repr(ad := ClassAd(f"[{written.replace('{n}', str(n))}]"))
         assert (effort.tame(ad), repr(ad)) == ("", before)
     assert len(tried) == trials
+
+
+def test_jobs_that_differ_in_their_text_start_few_processes(monkeypatch):
+    started, start = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *given, **named: started.append(given) or start(*given, **named))
+    assert not any(effort.tame(ClassAd(f'[Set = "run{n}"; X = regexp(Set, TARGET.Sets)]')) for n in range(300))
+    assert len(started) <= 1
+    assert all(effort.tame(ClassAd(f'[Set = "run{n}"; X = {ENDLESS} + size(Set)]')) for n in range(300))
+    assert len(started) <= effort.MOST_SLOW_TRIALS
 
 
 def test_explain_names_what_is_ignored_or_too_slow(overlay):
