@@ -51,13 +51,13 @@ def blaming(path: Path, text: Text) -> Iterator[None]:
         raise BadInput(f"{path}:{text.line}: {error}" if text.line else f"{path}: {error}") from None
 
 
-def read_text(path: Path, most_bytes: int = MOST_BYTES, most_lines: int = MOST_LINES) -> Text:
+def read_text(path: Path, most_bytes: int = MOST_BYTES) -> Text:
     text = Text("")
     with blaming(path, text):
         try:
             with path.open("rb") as file:
                 source = file if file.seekable() else io.BytesIO(file.read(most_bytes + 1))
-                size = _measured(_unzipped(source), text, most_bytes, most_lines)
+                size = _measured(_unzipped(source), text, most_bytes)
                 text.content = io.TextIOWrapper(io.BytesIO(_unzipped(source).read(size)), "utf-8-sig").read()
         except UnicodeDecodeError as error:
             text.line = error.object.count(b"\n", 0, error.start) + 1
@@ -79,7 +79,7 @@ def _unzipped(file: BinaryIO) -> BinaryIO | gzip.GzipFile:
     return gzip.GzipFile(fileobj=file) if is_zipped else file
 
 
-def _measured(file: BinaryIO | gzip.GzipFile, text: Text, most_bytes: int, most_lines: int) -> int:
+def _measured(file: BinaryIO | gzip.GzipFile, text: Text, most_bytes: int) -> int:
     """Its size. It is read in pieces that are not kept, so that a refusal takes no memory."""
     size = feeds = returns = values = last_line = 0
     first = b""
@@ -91,8 +91,8 @@ def _measured(file: BinaryIO | gzip.GzipFile, text: Text, most_bytes: int, most_
             cure = "Export a shorter period, or fewer columns" if is_table else "Check that it is the right file"
             raise ValueError(f"the file holds more than {most_bytes >> 20} MiB. {cure}")
         feeds, returns = feeds + piece.count(b"\n"), returns + piece.count(b"\r")
-        if max(feeds, returns) > most_lines:
-            raise ValueError(f"the file has more than {most_lines:,} lines. Export a shorter period")
+        if max(feeds, returns) > MOST_LINES:
+            raise ValueError(f"the file has more than {MOST_LINES:,} lines. Export a shorter period")
         if (first := first or piece.lstrip(b"\xef\xbb\xbf \t\r\n")[:1]) in (b"{", b"["):
             if (values := values + sum(map(piece.count, b",[{"))) > MOST_JSON_VALUES:
                 raise ValueError(f"the JSON has more than {MOST_JSON_VALUES:,} values. Export a shorter period")

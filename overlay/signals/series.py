@@ -16,8 +16,6 @@ from overlay.files.text import Text, blaming, read_text
 from overlay.model.errors import BadInput
 from overlay.model.wording import moment, one_line
 
-# Lower than a trace's, as the daemon keeps every row.
-MOST_BYTES, MOST_LINES, MOST_CELLS = 64 * 2**20, 2_500_000, 10_000_000
 _TURNS: dict[Path, threading.Lock] = {}  # so that threads which read one file parse it once
 
 
@@ -76,10 +74,10 @@ def read_series(path: Path, column: str) -> Series:
         text.line = table.header_line
         table.require(name, f"The columns are: {one_line(', '.join(table.columns))}")
         table.refuse_repeats([name])
-        held = None
+        held, place = None, list(dict.fromkeys(table.columns)).index(name)
         for time, text.line, row in rows:
-            if row[name]:
-                held = table.number(row[name], name)
+            if cell := row.split("\0", place + 1)[place]:
+                held = table.number(cell, name)
             if held is not None and points.setdefault(time, held) != held:
                 raise ValueError(f"{moment(time)} has two values. Remove one, or give each time its zone")
         text.line = 0
@@ -89,14 +87,12 @@ def read_series(path: Path, column: str) -> Series:
 
 
 @lru_cache(maxsize=4)
-def _parsed(path: Path, version: object) -> tuple[Text, Table, list[tuple[float, int, dict[str, str]]]]:
+def _parsed(path: Path, version: object) -> tuple[Text, Table, list[tuple[float, int, str]]]:
     """The rows in order of time, with their lines. Several sites read one file, so it is kept until it changes."""
-    text = read_text(path, MOST_BYTES, MOST_LINES)
+    text = read_text(path)
     rows = []
     with blaming(path, text):
         table = Table(text, known=("utc", "time", "timestamp", "date", "datetime"))
-        if len(table.columns) * text.content.count("\n") > MOST_CELLS:
-            raise ValueError(f"the table has more than {MOST_CELLS:,} cells. Export a shorter period, or fewer columns")
         clock = "utc" if "utc" in table.columns else table.columns[0]
         table.refuse_repeats([clock])
         for row in table.rows():
@@ -105,5 +101,5 @@ def _parsed(path: Path, version: object) -> tuple[Text, Table, list[tuple[float,
                 raise ValueError(
                     f"{cells.quoted(row[clock])} has no time zone. Add one, like +01:00, or call the column utc"
                 )
-            rows.append((time, text.line, row))
+            rows.append((time, text.line, "\0".join(row.values())))  # a tenth of the memory that its cells take
     return text, table, sorted(rows)

@@ -84,8 +84,8 @@ def test_a_kubeconfig_with_a_tag_that_does_not_suit_its_value(tmp_path, value):
         ("log", b"", b"a", "longer than 1,048,576 characters"),
         ("workflow", b"{", b"[],", "more than 20,000,000 values"),
         ("record", b"[", b"[", "more than 20,000,000 values"),
-        ("signal", b"", b"\n", "more than 2,500,000 lines"),
-        ("signal", b"", b"a" * 99 + b"\n", "more than 64 MiB. Export a shorter period"),
+        ("signal", b"", b"\n", "more than 10,000,000 lines"),
+        ("signal", b"", b"a" * 99 + b"\n", "more than 256 MiB. Export a shorter period"),
         *((kind, b"", b" ", "more than 1 MiB. Check that it is the right file") for kind in NAMED),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -114,8 +114,7 @@ def test_deep_json(tmp_path, kind, cause):
 
 def test_wide_tables(tmp_path):
     assert "more than 10,000 columns" in refusal(tmp_path, "trace", "job,submit,runtime,cores" + ",a" * 10_000)
-    table = "utc" + "".join(f",c{n}" for n in range(5000)) + f"\n2024-03-01{',' * 5000}" * 2001
-    assert "more than 10,000,000 cells" in refusal(tmp_path, "signal", table)
+    assert "more than 10,000 columns" in refusal(tmp_path, "signal", "utc" + ",a" * 10_000)
 
 
 def workflow(count, parents, files=()):

@@ -79,3 +79,10 @@ def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
     assert len(opened) == 1
     path.write_text(SAMPLE.replace(",8", ",9"))
     assert read_series(path, "south").at(START + 7200) == 9
+
+
+def test_years_of_hours_in_hundreds_of_columns(tmp_path):
+    cells = "".join(f",{n}" for n in range(300))
+    rows = [f"{1_600_000_000 + 3600 * hour}{cells}" for hour in range(4 * 8766)]
+    (file := tmp_path / "zones.csv").write_text("\n".join([f"utc{cells.replace(',', ',zone')}", *rows]))
+    assert read_series(file, "zone299").values.tolist() == [299] * len(rows)
