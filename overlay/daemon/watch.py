@@ -25,9 +25,9 @@ class Watch:
     def note(self, rows: Mapping[str, Listed], missing: Iterable[Drone]) -> None:
         """After each good listing."""
         now, missing = time.monotonic(), list(missing)
-        self._running_since = {
-            name: self._running_since.get(name, now) for name, row in rows.items() if row.phase is Phase.RUNNING
-        }
+        before = self._running_since
+        self._running_since = {name: before.get(name, now) for name, row in rows.items() if row.phase is Phase.RUNNING}
+        self._running_since |= {drone.name: before[drone.name] for drone in missing if drone.name in before}
         self._missing_since = {
             drone.name: now if drone.missing_since is None else self._missing_since.get(drone.name, now)
             for drone in missing

@@ -106,7 +106,10 @@ class Drone(Struct, frozen=True, kw_only=True):
         """The time that its site has charged for since then."""
         if self.started_at is None:
             return 0.0
-        return max(0.0, (now if self.ended_at is None else self.ended_at) - max(self.started_at, since))
+        until = now if self.ended_at is None else self.ended_at
+        if self.state is State.PENDING:  # again, after a requeue
+            until = self.started_at + self.ran_before_s
+        return max(0.0, until - max(self.started_at, since))
 
 
 def drone_name(instance: str, site: str, shape: str, serial: str) -> str:

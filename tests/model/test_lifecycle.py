@@ -103,6 +103,7 @@ def test_a_drone_that_lived_and_was_purged_unseen_is_charged_the_most_it_can_hav
 
 def test_a_requeued_drone_is_charged_for_both_runs_and_may_still_spend_a_whole_walltime():
     waiting = after(a_drone(age_s=0), (1000, Listed("7", Phase.PENDING)), (2000, Listed("7", Phase.PENDING)))
+    assert waiting.held_s(0, NOW + 3 * 86400) == 1000
     again = after(waiting, (3000, Listed("7", Phase.RUNNING, 100)))
     site = replace(a_site(), budget=Budget(unit="core_hours", amount=99, starts_at=0, ends_at=2 * NOW))
     assert Allowance(site, [again], NOW + 3000).committed == approx(4 * 3500 / HOUR)
