@@ -266,3 +266,8 @@ class Config(_Config, frozen=True, kw_only=True):
     """With its ranges expanded."""
 
     sites: dict[str, SiteConfig]
+
+    @property
+    def longest_cycle_s(self) -> float:
+        """Beyond it, the daemon is taken to hang."""
+        return self.cycle_s + 3 * self.pool.timeout_s + 2 * self.policy.time_limit_s + 60

@@ -339,9 +339,7 @@ class Daemon:
     async def _feed_watchdog(self, interval_s: float) -> None:
         """Falls silent if the event loop hangs, or if planning stops while the loop still turns."""
         while True:
-            config = self._setup.config
-            longest_s = 3 * config.pool.timeout_s + 2 * config.policy.time_limit_s
-            if time.monotonic() - self._cycle_began_at < config.cycle_s + longest_s + 60:
+            if time.monotonic() - self._cycle_began_at < self._setup.config.longest_cycle_s:
                 systemd.notify("WATCHDOG=1")
             await asyncio.sleep(interval_s)
 

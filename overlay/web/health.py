@@ -26,9 +26,7 @@ class Pulse:
 
     @property
     def is_stuck(self) -> bool:
-        """By the same measure as systemd's watchdog."""
-        config = self._live.setup.config
-        return time.monotonic() - self._beat_at > config.cycle_s + 3 * config.pool.timeout_s + 60
+        return time.monotonic() - self._beat_at > self._live.setup.config.longest_cycle_s
 
     def hindrance(self) -> str | None:
         """Why the daemon is not ready, if so."""
