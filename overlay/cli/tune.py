@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--trace", type=FILE, required=True, metavar="FILE", help="Your job history.")
 @format_option
 @click.option("--days", type=Between(0.5, 3660), metavar="N", help="Use only so many of its last days.")
-@names_option("--policy", "policies", "all but exact; these are judged too, with their usual settings")
+@names_option("--policy", "policies", "all but exact, spade and quota; these are judged too, with their usual settings")
 @slo_option
 @processes_option
 @json_option

@@ -74,7 +74,8 @@ HAS_ROOM = (
     " MY.OverlayDraining =!= true)"
 )
 # A startd asks START once more about a job that has ended, by when its route has mostly expired. A no would cost the
-# slot its claim, and the owner's next job a negotiation cycle. Only the startd's own copy of a job has a JobState.
+# slot its claim, and the owner's next job a negotiation cycle. The starter gives only that copy of a job a JobState.
+# An owner who fakes one gains no more than by setting OverlayRuntime.
 _HAS_ENDED = '(MY.DynamicSlot =?= true && TARGET.JobState =?= "Exited")'
 # A schedd reuses a slot for any job that fits, so a one-core job would hold the eight cores of the job before it.
 FILLS_ITS_SLOT = (

@@ -1,16 +1,35 @@
-"""What is said of parallel jobs: in `explain`, and to everyone who can read the queue."""
+"""Parallel jobs as a plan is shown them, and what is said of them in `explain` and in the queue."""
 
+import time
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from overlay.config.design import Design
-from overlay.model.gang import Gang
+from overlay.model.drone import Drone
+from overlay.model.gang import PREFIX, Gang, address_in
 from overlay.model.plan import Plan
 from overlay.model.site import Site
 from overlay.model.snapshot import PolicySettings, Snapshot
 from overlay.policy.gangs.fit import NEVER, misfit
-from overlay.pool.messages import JobReport
+from overlay.pool.messages import FORGET_SCHEDD_S, JobReport, PoolView
+
+
+class Unheard:
+    """Gangs of which only drones or memory tell, because the pool's reader is new and their schedd is away."""
+
+    def __init__(self) -> None:
+        self._since: dict[str, float] = {}
+
+    def gangs(self, view: PoolView, drones: Iterable[Drone], memory: Iterable[str]) -> tuple[str, ...]:
+        names = {*memory, *(drone.job_class for drone in drones)}
+        ids = {name.partition(" ")[0] for name in names if name.startswith(PREFIX)} - {gang.id for gang in view.gangs}
+        now, listed = time.monotonic(), {}
+        for key in sorted(ids):
+            if (address := address_in(key)) and address.schedd not in view.schedds:
+                listed[key] = address.schedd in view.silent_schedds
+        self._since = {key: now if listed[key] else self._since.get(key, now) for key in listed}
+        return tuple(key for key, since in self._since.items() if now - since < FORGET_SCHEDD_S)
 
 
 def on_own_startds(gangs: Iterable[Gang], designs: Mapping[str, Design]) -> tuple[Gang, ...]:

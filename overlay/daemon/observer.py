@@ -14,7 +14,7 @@ from overlay.config.software import LACKS
 from overlay.daemon.data import federation
 from overlay.daemon.downtimes import by_shape
 from overlay.daemon.fleet import Fleet
-from overlay.daemon.gangs import on_own_startds
+from overlay.daemon.gangs import Unheard, on_own_startds
 from overlay.daemon.predictions import Forecast
 from overlay.daemon.refusals import Refusals
 from overlay.daemon.signals import Signals
@@ -58,6 +58,7 @@ class Observer:
         self._troubled_at = 0.0  # when the pool was last unseen, or showed a dead drone
         self._silent_at: dict[str, float] = {}  # by job class: when its schedd last gave no answer
         self._newly_joined: list[Drone] = []
+        self._unheard = Unheard()
 
     async def look(self, setup: Setup, pool: Pool) -> None:
         """Read the pool, and learn from it. If that fails, the last view stays, marked as stale."""
@@ -109,6 +110,7 @@ class Observer:
         self._judge_matches([drone for drone in ended if drone.outcome is Outcome.DONE], now)
         self._fleet.notes.start_times.observe((*ended, *self._fleet.live()), now)
         digests = {key: design.digest for key, design in setup.designs.items()} if self._health.shunned else {}
+        drones = tuple(self._as_seen(drone, setup, forecast, now) for drone in self._fleet.live())
         return Snapshot(
             now=now,
             seed=int(now),
@@ -116,7 +118,7 @@ class Observer:
             sites=self.signals.marked(
                 tuple(self._as_expected(site, setup, forecast, now) for site in sites), setup.config, now
             ),
-            drones=tuple(self._as_seen(drone, setup, forecast, now) for drone in self._fleet.live()),
+            drones=drones,
             jobs=tuple(self._health.without_shunned(job, digests, now) for job in self.sorted.jobs),
             foreign=self.view.foreign,
             stale=self.view.stale,
@@ -124,6 +126,7 @@ class Observer:
             timetable=self.timetable,
             stages=tuple(self.sorted.stages),
             gangs=on_own_startds(self.view.gangs, setup.designs),
+            unheard_of=self._unheard.gangs(self.view, drones, self._fleet.notes.memory),
         )
 
     async def sites(self, setup: Setup, unreconciled: frozenset[str] = frozenset()) -> tuple[Site, ...]:
@@ -231,7 +234,9 @@ class Observer:
         shape = design.shape if (design := setup.designs.get(drone.shape_key)) else None
         drone = replace(drone, used=self.view.used.get(drone.name, NOTHING), jobs=forecast.jobs.get(drone.name, ()))
         drone = replace(drone, paused=True) if drone.name in self._fleet.notes.holds.drones else drone
-        if (slot := self.view.slots.get(drone.name)) is None or drone.state not in (State.SERVING, State.DRAINING):
+        if (slot := self.view.slots.get(drone.name)) and slot.gang and not drone.job_class:  # it was adopted
+            drone = replace(drone, job_class=slot.gang)
+        if slot is None or drone.state not in (State.SERVING, State.DRAINING):
             return replace(drone, free_by_node=shape.free_by_node) if shape and shape.nodes > 1 else drone
         if not slot.nodes:
             return replace(drone, kind=slot.kind, size=slot.size)

@@ -62,6 +62,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     timetable: Timetable | None = None  # likewise
     stages: tuple[Stage, ...] = ()
     gangs: tuple[Gang, ...] = ()  # waiting or running. No policy is shown them
+    unheard_of: tuple[str, ...] = ()  # ids of further gangs that may still be there: their schedds have not answered
 
 
 def checked(value: object) -> Snapshot:

@@ -59,7 +59,8 @@ def decide(snapshot: Snapshot) -> Plan:
         plan = decide(replace(snapshot, jobs=tuple(job for job in snapshot.jobs if job.id not in awaited)))
         return replace(plan, waits=plan.waits | awaited)
     policy = _with_modes if any(job.reducible for job in snapshot.jobs) else _plan
-    if snapshot.gangs or snapshot.stale or any(drone.job_class.startswith(PREFIX) for drone in snapshot.drones):
+    has_gangs = snapshot.gangs or snapshot.unheard_of or any(d.job_class.startswith(PREFIX) for d in snapshot.drones)
+    if has_gangs or snapshot.stale:
         from overlay.policy.gangs.around import with_gangs
 
         return enforce(snapshot, with_gangs(snapshot, policy))

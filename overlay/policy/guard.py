@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from overlay.model.drone import NOT_STARTED, Drone
+from overlay.model.gang import PREFIX
 from overlay.model.plan import Gap, Launch, Order, Plan, Retirement
 from overlay.model.site import shape_key
 from overlay.model.snapshot import Snapshot
@@ -22,7 +23,9 @@ def enforce(snapshot: Snapshot, plan: Plan) -> Plan:
         waits = {
             job.id: f"nothing is launched while the pool cannot be seen: {snapshot.stale}" for job in snapshot.jobs
         }
-        plan = Plan(waits=waits, memory=plan.memory, timetable=plan.timetable, failure=plan.failure)
+        of_gangs = {drone.name for drone in snapshot.drones if drone.job_class.startswith(PREFIX)}
+        kept = tuple(order for order in plan.orders if order.drone in of_gangs)
+        plan = Plan(orders=kept, waits=waits, memory=plan.memory, timetable=plan.timetable, failure=plan.failure)
     reasons = {step.drone: step.reason for step in (*plan.cancels, *plan.drains)}
     reasons |= in_the_way(snapshot)
     reasons |= _surplus(snapshot, set(reasons))

@@ -21,6 +21,8 @@ CANNOT_ORDER = "drones keep no room for a job and cannot be drained: they go onl
 # A reason for waiting to which the pool's process adds the cause.
 NO_SHAPE = "fits no shape"
 
+FORGET_SCHEDD_S = 900  # once it neither answers nor is in the collector
+
 
 class Offer(Struct, frozen=True, kw_only=True):
     """What a new drone of one shape would advertise."""
@@ -50,6 +52,7 @@ class DroneSlot(Struct, frozen=True, kw_only=True):
     hosts: dict[str, str] = field(default_factory=dict)  # what its site calls each node, by the end of its slots' names
     # By such a host: the id, owner and start of the last jobs that failed at once.
     failures: dict[str, list[tuple[str, str, int]]] = field(default_factory=dict)
+    gang: str = ""  # the id of the one that it was launched for
 
 
 class Leeway(Struct, frozen=True, kw_only=True, gc=False):
@@ -121,6 +124,7 @@ class PoolView(Struct, frozen=True, kw_only=True):
     unreadable: tuple[str, ...] = ()  # idle jobs that cannot be matched, as SCHEDD#ID
     stale: str | None = None
     gangs: tuple[Gang, ...] = ()
+    schedds: tuple[str, ...] = ()  # those that answered
 
 
 class JobReport(Struct, frozen=True, kw_only=True):

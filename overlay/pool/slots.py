@@ -9,6 +9,7 @@ from classad2 import ClassAd, ExprTree
 from msgspec.structs import replace
 
 from overlay.config.start import WITHOUT_ORDERS
+from overlay.model.gang import Address, address_in
 from overlay.model.resources import ANY_DISK_MB, Resources
 from overlay.model.snapshot import ForeignSlot
 from overlay.pool import ads
@@ -23,6 +24,7 @@ BOOKKEEPING = (
     "OverlayHost",
     "OverlayFailures",
     "ClassAdLifetime",
+    "DedicatedScheduler",
     "DynamicSlot",
     "MyCurrentTime",
     *(f"TotalSlot{a}" for a in AMOUNTS),
@@ -84,6 +86,7 @@ class Slots:
         facts = {name: ads.value(ad, name) for name in interest.facts}
         nodes = {ads.startd_in(ads.text(ad, "Name")): size} if ads.source(ad, "OverlayNode") else {}
         expires_at = (heard_at or 0) + max(0, ads.number(ad, "ClassAdLifetime") or math.inf)
+        gang = Address(ads.text(ad, "DedicatedScheduler").partition("@")[2], int(ads.number(ad, "OverlayGang") or 0))
         # The planner compares run times with each drone's own end, which would otherwise make every drone a kind.
         ad["OverlayEndsAt"] = ads.LARGEST
         # So would its orders, which the planner knows, and its name, by which only our routes ask for it.
@@ -109,6 +112,7 @@ class Slots:
             nodes=nodes,
             hosts=hosts,
             failures={host: failed} if hosts and failed else {},
+            gang=str(gang) if gang.cluster and address_in(str(gang)) else "",
         )
         self.drones[drone] = slot
         if nodes:

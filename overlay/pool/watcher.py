@@ -17,14 +17,13 @@ from overlay.pool import ads, leeway
 from overlay.pool.gangs import Seen, gangs_in
 from overlay.pool.inputs import Homes
 from overlay.pool.matching import Matcher
-from overlay.pool.messages import Interest, Leeway, Members, NodeJobs, PoolView, WorkflowView
+from overlay.pool.messages import FORGET_SCHEDD_S, Interest, Leeway, Members, NodeJobs, PoolView, WorkflowView
 from overlay.pool.queue import Queue, Running, Waiting
 from overlay.pool.scan import JobId
 from overlay.pool.slots import Slots
 
 # A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
 # list and that has not answered for this long is gone.
-FORGET_SCHEDD_S = 900
 
 
 class Watcher:
@@ -102,6 +101,7 @@ class Watcher:
             unreadable=tuple(self._unreadable()),
             stale=stale,
             gangs=tuple(seen.gang for seen in self.gangs.values()),
+            schedds=tuple(name for name in self.queues if name not in silent),
         )
 
     def find_gangs(self) -> None:

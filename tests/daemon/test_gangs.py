@@ -128,6 +128,16 @@ def test_a_gang_is_given_up_at_its_deadline_runs_at_another_site_and_can_be_remo
     wait_for(lambda: members(overlay, "job") == ["0", "1"], "both members to start", 240)
     assert overlay.read(job, "AllRemoteHosts")[0].count("@lab.hpc.node.") == 2
     assert "the parallel job is given up at cheap" in overlay.log
+
+    # Adopted drones that did not know their gang would idle for as long as it may take to gather.
+    overlay.kill()
+    for file in overlay.lab.dir.glob("state.db*"):
+        file.unlink()
+    overlay.start()
+    wait_for(lambda: len(overlay.drones("serving")) == 2, "its drones to be adopted")
+    assert {d["job_class"] for d in overlay.json("snapshot")["drones"] if d["site"] == "hpc"} == {
+        f"gang:schedd@lab#{job}"
+    }
     overlay.lab.run("condor_rm", str(job))
     overlay.wait_until_empty()
 

@@ -1,18 +1,21 @@
 """What is planned for parallel jobs. tests/twin/test_gangs.py follows them through time."""
 
+from unittest.mock import Mock
+
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from overlay.daemon.gangs import gang_reasons
+from overlay.daemon.gangs import Unheard, gang_reasons
 from overlay.model.drone import State
-from overlay.model.gang import Gang, address_in
+from overlay.model.gang import SHUT, Gang, address_in
 from overlay.model.resources import Resources
 from overlay.model.signal import Curve
 from overlay.model.site import Budget
 from overlay.model.snapshot import checked
 from overlay.policy.decide import POLICIES, decide
 from overlay.policy.gangs.fit import NEVER
+from overlay.pool.messages import PoolView
 from tests.builders import HOUR, NOW, a_drone, a_site, a_snapshot, jobs, launched, retired
 
 A, B = "gang:s#1", "gang:s#2"
@@ -112,6 +115,33 @@ def test_drones_go_when_their_job_has_left_or_runs_without_them_but_not_when_its
     assert retired(plan_for(a_gang(runs_on=(used.name,)), drones=drones)) == {spare.name}
     silent = plan_for(a_gang(stale=True), a_gang(B, stale=True), drones=drones)
     assert (silent.launches, retired(silent)) == ((), set())
+
+
+def test_one_that_is_unheard_of_keeps_its_drones_shut_and_its_memory():
+    drones, memory = [a_drone(job_class=A), a_drone(State.PENDING, job_class=A)], {f"{A} tries hpc": 3.0}
+    plan = plan_for(drones=drones, unheard_of=(A,), memory=memory | {f"{B} tries hpc": 1.0})
+    assert (retired(plan), plan.memory) == (set(), memory)
+    assert [order.gap.for_cores for order in plan.orders] == [SHUT, SHUT]
+    assert plan_for(unheard_of=(A,), memory=memory).memory == memory
+
+
+@pytest.mark.parametrize(("state", "gaps"), [(State.PENDING, [SHUT, SHUT]), (State.SERVING, [])])
+def test_a_blind_cycle_lets_in_only_one_that_is_whole(state, gaps):
+    drones = [a_drone(job_class=A), a_drone(state, job_class=A)]
+    plan = plan_for(a_gang(count=2), drones=drones, stale="it is away")
+    assert [order.gap.for_cores for order in plan.orders] == gaps
+
+
+def test_a_gang_is_unheard_of_while_its_schedd_is_listed_or_lately_was(monkeypatch):
+    unheard, drones, memory = Unheard(), [a_drone(job_class=A), a_drone()], [f"{B} tries hpc", "gang:t#3 gap", "other"]
+
+    def found(at, **view):
+        monkeypatch.setattr("overlay.daemon.gangs.time", Mock(monotonic=lambda: at))
+        return unheard.gangs(PoolView(**view), drones, memory)
+
+    assert found(0, schedds=("t",)) == found(2000, schedds=("t",), silent_schedds={"s": "no answer"}) == (A, B)
+    assert found(2899, schedds=("t",), gangs=(a_gang(stale=True),)) == (B,)
+    assert found(2901, schedds=("t",), gangs=(a_gang(stale=True),)) == found(2902, schedds=("s", "t")) == ()
 
 
 @pytest.mark.parametrize("name", ['a"b', "a\nSTART = true", "$(X)", "", "a b"])

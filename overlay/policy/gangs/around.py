@@ -25,11 +25,16 @@ def with_gangs(snapshot: Snapshot, policy: Callable[[Snapshot], Plan]) -> Plan:
         sites=tuple(_kept(site, room.kept[site.name]) if site.name in room.kept else site for site in snapshot.sites),
         drones=tuple(_as_shown(drone, muster, snapshot.now) for drone in (*snapshot.drones, *room.launched)),
         gangs=(),
+        unheard_of=(),
         memory={key: value for key, value in snapshot.memory.items() if key not in ours},
     )
     plan = policy(shown)
     if snapshot.stale:
-        return replace(plan, memory=plan.memory | ours)
+        # Without an order, the drones of a part-built gang would let it in.
+        held = {*muster.orders, *room.retirements}
+        unready = [d for d in snapshot.drones if d.name in members and d.name in held]
+        shut_out = tuple(shut(drone, ours.get(f"{drone.job_class} gap")) for drone in unready)
+        return replace(plan, orders=shut_out, memory=plan.memory | ours)
     routed_only = {order.drone for order in plan.orders if order.routed_only}
     orders = {order.drone: order for order in plan.orders if order.drone not in members}
     orders |= {name: replace(order, routed_only=name in routed_only) for name, order in muster.orders.items()}

@@ -41,18 +41,29 @@ class Muster:
             self._recall(gang)
             team = self._still_useful(gang, teams.pop(gang.id, []))
             if gang.runs_on is not None:
-                for site in {drone.site for drone in team}:
-                    self.room.promise(site, [drone for drone in team if drone.site == site])
+                self._promise(team)
             elif team:
                 building.append((gang, team))
             else:
                 waiting.append(gang)
+        for key in snapshot.unheard_of:
+            self._keep(key, teams.pop(key, []))
         for team in teams.values():
             self._retire(team, "the parallel job has ended, or no longer waits")
         for gang, team in sorted(building, key=lambda pair: _missing(*pair) > 0):
             self.waits[gang.id] = self._build(gang, team)
         for gang in waiting:
             self.waits[gang.id] = "its schedd does not answer" if gang.stale else self._place(gang)
+
+    def _promise(self, team: list[Drone]) -> None:
+        for site in {drone.site for drone in team}:
+            self.room.promise(site, [drone for drone in team if drone.site == site])
+
+    def _keep(self, gang_id: str, team: list[Drone]) -> None:
+        """All as it was. Nobody knows whether the team is whole, so it is not let in."""
+        self.memory |= {key: value for key, value in self._before.items() if key.startswith(f"{gang_id} ")}
+        self.orders |= {drone.name: shut(drone, self._before.get(f"{gang_id} gap")) for drone in team}
+        self._promise(team)
 
     def _recall(self, gang: Gang) -> None:
         """Its failures, for as long as it is in the queue."""
