@@ -14,7 +14,7 @@ from benchmarks.race.tools import TUNINGS, install_tardis
 from benchmarks.race.workloads import NAMES
 
 # Those that wasted least in `tune`.
-BEST = {"burst": "double", "stream": "tight", "mix": "step"}
+BEST = {"burst": "double", "stream": "step", "mix": "step"}
 FOLDER = click.Path(file_okay=False, path_type=Path)
 environment = click.option("--env", type=FOLDER, default=".venv/race/tardis", show_default=True, help="For TARDIS.")
 workloads = click.option("--workload", "names", type=click.Choice(NAMES), multiple=True, default=NAMES)

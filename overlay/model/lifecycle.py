@@ -138,7 +138,7 @@ def _listed(drone: Drone, row: Listed, now: float) -> Drone:
     if row.phase is Phase.PENDING:
         if drone.state is not State.PENDING:
             # After a requeue, what it has run is still charged for.
-            ran_s = min(drone.held_s(0, now), drone.ran_before_s + drone.walltime_s)
+            ran_s = 0.0 if drone.started_at is None else _latest_end(drone, now) - drone.started_at
             drone = replace(drone, ran_before_s=max(drone.ran_before_s, ran_s))
         return replace(drone, state=State.PENDING, joined_at=None, ends_at=None, pending_at=now - now % PENDING_STEP_S)
     if row.phase is Phase.UNKNOWN:

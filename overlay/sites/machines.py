@@ -34,7 +34,8 @@ class MachineSite(ABC):
         # Clouds limit the length and the letters of what can be searched for.
         self._mark = _digest(f"{place.instance}.{place.site}")
         self._rows: dict[str, Listed] = {}
-        self._listed_at = 0.0
+        self._listed_at = time.monotonic()
+        self._ran_from: dict[str, float] = {}  # by id: at the latest, by a clock that nobody can set
         self._verdicts: dict[str, Listed] = {}  # by id, for the machines that we have deleted
         self._logs: dict[str, str] = {}  # likewise, by name
 
@@ -52,7 +53,9 @@ class MachineSite(ABC):
     async def survey(self, known_ids: Collection[str]) -> Mapping[str, Listed]:
         known = set(known_ids)
         leaving = {row.remote_id for row in self._rows.values() if row.outcome} | self._verdicts.keys()
+        asked_at = time.monotonic()
         rows = await self._ours(known - leaving)
+        rows |= self._counted_on(rows, asked_at)
         # One that was on its way out, and is no longer listed, has not been lost.
         for name, row in self._rows.items():
             if name not in rows and row.remote_id in known & leaving:
@@ -64,6 +67,7 @@ class MachineSite(ABC):
                 rows[name] = replace(row, outcome=verdict.outcome, detail=verdict.detail)
         listed = {row.remote_id for row in rows.values()}
         self._verdicts = {key: verdict for key, verdict in self._verdicts.items() if key in listed}
+        self._ran_from = {key: at for key, at in self._ran_from.items() if key in listed or key in known}
         self._rows, self._listed_at = dict(rows), time.monotonic()
         return rows
 
@@ -89,6 +93,16 @@ class MachineSite(ABC):
         for name in rows:
             del self._rows[name]
         return {name: self._logs.pop(name) for name in names if name in self._logs}
+
+    def _counted_on(self, rows: Mapping[str, Listed], asked_at: float) -> dict[str, Listed]:
+        """A running machine's time is worked out from our clock. Setting that back must not make it cheaper."""
+        counted = {}
+        for name, row in rows.items():
+            if row.elapsed_s is not None and row.phase in (Phase.RUNNING, Phase.LEAVING):
+                at = max(self._listed_at, time.monotonic() - row.elapsed_s)
+                ran_from = self._ran_from.setdefault(row.remote_id, at)
+                counted[name] = replace(row, elapsed_s=max(row.elapsed_s, asked_at - ran_from))
+        return counted
 
     async def _ours(self, expected_ids: Collection[str]) -> dict[str, Listed]:
         found = sorted(await self._list(expected_ids), key=lambda pair: pair[1].phase is not Phase.ENDED)

@@ -118,6 +118,10 @@ def test_a_step_of_the_clock_does_not_change_what_a_site_says_that_a_drone_has_r
         assert ended.held_s(NOW - HOUR, NOW + HOUR) == 600
 
 
+def test_a_drone_that_is_requeued_after_the_clock_was_set_back_is_charged_its_walltime():
+    assert after(a_drone(), (-86400, Listed("7", Phase.PENDING))).held_s(0, NOW) == HOUR
+
+
 def test_a_drone_that_vanishes_after_the_clock_was_set_back_is_charged_its_walltime():
     drone = after(a_drone(), (-86400, Unlisted(150)), (-86370, Unlisted(150, missing_s=30)))
     assert drone.held_s(0, NOW) == HOUR

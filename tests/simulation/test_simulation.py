@@ -14,10 +14,12 @@ from tests.simulation.scenario import FAULTS, draw
 from tests.simulation.world import simulate
 
 SEEDS = 200
+# In these the clock is set back while a pod is deleted, and while a batch job is requeued.
+RARE = (1340, 1781)
 
 
 def test_the_invariants_hold_and_every_fault_is_met():
-    results = [simulate(seed) for seed in range(SEEDS)]
+    results = [simulate(seed) for seed in (*range(SEEDS), *RARE)]
     assert {result.seed: result.violation for result in results if result.violation} == {}
     met = sum((result.counts for result in results), Counter())
     assert {*FAULTS, "launch up to a limit", "launch on a budget", "cancel", "filler", "charge"} <= met.keys()
