@@ -67,11 +67,14 @@ def keep_records(lab: Lab, cpus: int) -> None:
 
 def read_records(lab: Lab) -> Records:
     submissions = re.findall(r"Job submit request: .* name:(\S+)", (lab.log_dir / "slurmctld.log").read_text())
+    # slurmd itself cancels a job whose number a killed slurmctld has given out a second time.
+    unlaunched = re.findall(r"Could not launch job (\d+)", (lab.log_dir / "slurmd.log").read_text())
     drones: dict[tuple[str, str], SlurmJob] = {}
     for line in (lab.log_dir / "slurm-ends.log").read_text().splitlines():
         row = dict(re.findall(r"(\w+)=(\S*)", line))
         times = (datetime.fromisoformat(row[f"{event}Time"]) for event in ("Submit", "Start", "End"))
-        job = SlurmJob(row["Name"], row["JobState"], int(row["ProcCnt"]), *times)
+        state = "UNLAUNCHED" if row["JobId"] in unlaunched and row["JobState"] == "CANCELLED" else row["JobState"]
+        job = SlurmJob(row["Name"], state, int(row["ProcCnt"]), *times)
         # If slurmctld is killed before it has saved an end, it finds the job gone later and writes a second.
         drones.setdefault((row["JobId"], job.name), job)
     history = lab.run("condor_history", "-af", "ClusterId", "ProcId", "JobStatus", "ExitCode", "NumJobStarts")
