@@ -2,12 +2,16 @@
 
 import copy
 
+import pytest
 from click.testing import CliRunner
 
 from overlay.cli.main import main
 from overlay.lab.waiting import wait_for
 from overlay.policy.gangs.fit import NEVER
 from tests.client.rig import become_researcher
+
+# On rare occasions HTCondor 23.9's schedd crashes as a parallel job ends, and the lab has no master to restart it.
+pytestmark = pytest.mark.flaky(reruns=1, only_rerun="CEDAR:6001:Failed to connect")
 
 PARALLEL = 'universe = parallel\n+MaxRuntime = 300\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
 

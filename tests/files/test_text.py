@@ -24,10 +24,10 @@ from overlay.model.errors import BadInput
     ],
 )
 def test_refusals(tmp_path, monkeypatch, data, message):
-    for name, limit in {"MOST_JSON_VALUES": 10, "LONGEST_LINE": 100}.items():
+    for name, limit in {"MOST_LINES": 10, "MOST_JSON_VALUES": 10, "LONGEST_LINE": 100}.items():
         monkeypatch.setattr(text, name, limit)
     (path := tmp_path / "log").write_bytes(data)
-    with pytest.raises(BadInput, match=message), text.blaming(path, found := text.read_text(path, 1000, 10)):
+    with pytest.raises(BadInput, match=message), text.blaming(path, found := text.read_text(path, 1000)):
         list(found.lines())
 
 

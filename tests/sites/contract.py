@@ -133,10 +133,14 @@ class Trial:
     async def until(self, name, *phases):
         """The drone's row once it is in one of these phases, of which None is not being listed."""
         deadline = time.monotonic() + PATIENCE_S
-        while ((row := (await self.survey()).get(name)) and row.phase) not in phases:
+        while True:
+            try:
+                if ((row := (await self.survey()).get(name)) and row.phase) in phases:
+                    return row
+            except Unsure as error:  # a busy site may miss an answer, and the daemon would ask again too
+                row = error
             assert time.monotonic() < deadline, f"{name} is {row}, and not {phases}"
             await asyncio.sleep(0.2)
-        return row
 
     async def gone(self, name):
         await _done(self.rig.settle(self.ids[name]))
