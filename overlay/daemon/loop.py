@@ -218,9 +218,13 @@ class Daemon:
         return enforce(replace(snapshot, drones=tuple((drones | grown).values())), plan) if grown else plan
 
     async def _await_first_surveys(self) -> None:
-        """Else the site that answers first would get all the waiting jobs, however dear it is."""
-        sites = self._fleet.notes.sites
-        while self._observer.view.jobs and len(self._runners) > 1 and time.monotonic() < self._surveys_due_at:
+        """Else the site that answers first would get all the waiting jobs, however dear it is.
+
+        And with no site open, there would be none for which a job could be put off, so all would fall due.
+        """
+        sites, jobs = self._fleet.notes.sites, self._observer.view.jobs
+        has_choice = len(self._runners) > 1 or any(job.allows_delay or job.workflow for job in jobs)
+        while jobs and has_choice and time.monotonic() < self._surveys_due_at:
             if all(runner.reconciled or sites[name].error for name, (runner, _) in self._runners.items()):
                 return
             await asyncio.sleep(0.05)

@@ -72,8 +72,10 @@ def test_no_drone_waits_for_a_job_that_is_put_off_and_a_dead_daemon_does_not_hol
     overlay.config["jobs"] = {"max_delay": {"cms": "12h"}}
     overlay.config["drone"]["idle_exit"] = "15s"
     patient = overlay.submit("accounting_group = cms.prod\n+MaxRuntime = 10")
+    overlay.shim("squeue", 'sleep 2; real "$@"')  # so that the pool answers before the site
     overlay.start()
     wait_for(lambda: "cleaner" in overlay.read(patient, *SHOWN)[1], "the job to be put off")
+    overlay.shim("squeue", 'real "$@"')
     overlay.wait_for_surveys(4)
     assert overlay.slurm_jobs() == []
     assert "group's default allows a delay of 12h" in overlay.command("explain", patient)
