@@ -21,7 +21,9 @@ CANNOT_ORDER = "drones keep no room for a job and cannot be drained: they go onl
 # A reason for waiting to which the pool's process adds the cause.
 NO_SHAPE = "fits no shape"
 
-FORGET_SCHEDD_S = 900  # once it neither answers nor is in the collector
+# A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
+# list and that has not answered for this long is gone.
+FORGET_SCHEDD_S = 900
 
 
 class Offer(Struct, frozen=True, kw_only=True):

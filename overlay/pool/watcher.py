@@ -22,9 +22,6 @@ from overlay.pool.queue import Queue, Running, Waiting
 from overlay.pool.scan import JobId
 from overlay.pool.slots import Slots
 
-# A collector that has just restarted knows no schedd, so we go on asking those that we knew. One that it does not
-# list and that has not answered for this long is gone.
-
 
 class Watcher:
     def __init__(self, address: str) -> None:

@@ -101,5 +101,5 @@ def _parsed(path: Path, version: object) -> tuple[Text, Table, list[tuple[float,
                 raise ValueError(
                     f"{cells.quoted(row[clock])} has no time zone. Add one, like +01:00, or call the column utc"
                 )
-            rows.append((time, text.line, "\0".join(row.values())))  # a tenth of the memory that its cells take
+            rows.append((time, text.line, "\0".join(row.values())))  # far smaller than its cells
     return text, table, sorted(rows)
