@@ -17,6 +17,8 @@ from overlay.pool.client import Pool
 from overlay.pool.messages import Interest, Screening, Steer
 from overlay.pool.offer import offer
 from overlay.setup import load_setup
+from overlay.store.browse import find_drones
+from overlay.store.store import Store
 from tests.forked import Forked
 
 
@@ -90,6 +92,11 @@ class Overlay:
 
     def drones(self, state=None):
         return [drone for drone in self.json("status")["drones"] if state in (None, drone["state"])]
+
+    def every_drone(self):
+        """Those that have ended too, as they are stored."""
+        with Store(load_setup(self.path).state, write=False) as store:
+            return find_drones(store, "all", "", "", 0, 1000)[1]
 
     def slurm_jobs(self, states="all"):
         return self.lab.run("squeue", "--noheader", f"--states={states}", "--format=%j").split()

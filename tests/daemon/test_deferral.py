@@ -130,5 +130,5 @@ def test_drones_are_started_ahead_of_a_wide_stage(overlay):
     assert (stage["count"], stage["shapes"]) == (12, ["hpc/node"])
     wait_for(lambda: len(started_at(overlay, "JobUniverse == 5")) == 13, "the workflow to end", 120)
     queued_at = min(map(int, lab.run("condor_history", "-constraint", "MaxRuntime == 5", "-af", "QDate").split()))
-    assert any(drone["job_class"] == stage["id"] and drone["requested_at"] < queued_at for drone in overlay.drones())
+    assert any(drone.job_class == stage["id"] and drone.requested_at < queued_at for drone in overlay.every_drone())
     assert "WARNING" not in overlay.log

@@ -68,4 +68,4 @@ def test_a_containerised_analysis_runs_beside_its_images(overlay, researcher):  
     overlay.finished(good)
     assert (story.federation.dir / "guarded/store/ada/both").read_text() == "late\nprivate\n"
     wait_for(lambda: "The job has no token: give it one" in overlay.read(bad, "HoldReason")[0], "a hold", 150)
-    assert not [drone for drone in overlay.drones() if drone["site"] == "bare"]
+    assert not [drone for drone in overlay.every_drone() if drone.site == "bare"]
