@@ -20,10 +20,11 @@ if TYPE_CHECKING:  # only the daemon needs aiohttp
 
 # A file system that hangs holds up a cycle for no longer than this, and only once.
 PATIENCE_S = 3
-# For the first reading of a cap's file, without which drones would be drained.
-CAP_PATIENCE_S = 60
 # After this, the last forecast serves for one more cycle.
 FORECAST_PATIENCE_S = 0.25
+# For a file's first reading and a signal's first forecast together. Without its cap a site's drones would be drained,
+# and without a curve the jobs that were put off would start.
+FIRST_PATIENCE_S = 60
 # The least that stands in for a signal which has never given a value.
 LEAST_STAND_IN: dict[Kind, float] = {"carbon": 500.0, "electricity": 0.01}
 
@@ -40,6 +41,7 @@ class Signals:
     async def refresh(self, setup: Setup, *, forecast: bool = True) -> None:
         old, cache = self._tracks, Cache(setup.state_file)
         self._tracks = {source: old.get(source) or Track(*source) for source in sources(setup.config)}
+        new, first_by = self._tracks.keys() - old.keys(), time.monotonic() + FIRST_PATIENCE_S
         polled = {}
         if self._pollers:
             self._pollers.follow(source for source in self._tracks if source[1].feed)
@@ -54,14 +56,15 @@ class Signals:
         }
         self._reading = busy | begun
         if begun:
-            has_new_cap = any(kind == "power" and signal.file for kind, signal in self._tracks.keys() - old.keys())
-            patience_s = CAP_PATIENCE_S if has_new_cap else PATIENCE_S
-            await asyncio.wait(begun.values(), timeout=patience_s if self._pollers else None)
+            await asyncio.wait(begun.values(), timeout=PATIENCE_S if self._pollers else None)
+        if firsts := [begun[self._tracks[kind, signal]] for kind, signal in new if signal.file]:
+            await asyncio.wait(firsts, timeout=first_by - time.monotonic())
         for track, poller in polled.items():
             track.take(poller.record, poller.cache_trouble)
-        if forecast and (self._forecasting is None or self._forecasting.done()):
-            self._forecasting = asyncio.create_task(self._forecast())
-            await asyncio.wait([self._forecasting], timeout=FORECAST_PATIENCE_S if self._pollers else None)
+        if forecast and (new or self._forecasting is None or self._forecasting.done()):
+            self._forecasting = asyncio.create_task(self._forecast(after=self._forecasting))
+            patience_s = max(FORECAST_PATIENCE_S, first_by - time.monotonic() if new else 0)
+            await asyncio.wait([self._forecasting], timeout=patience_s if self._pollers else None)
 
     async def close(self) -> None:
         for task in filter(None, (self._forecasting, *self._reading.values())):
@@ -124,6 +127,8 @@ class Signals:
     def _curve(self, kind: Kind, given: Signal | float | None, now: float, ahead_s: float = HORIZON_S) -> Curve | None:
         return self._track(kind, given).curve(now, ahead_s) if isinstance(given, Signal) else None
 
-    async def _forecast(self) -> None:
+    async def _forecast(self, after: asyncio.Task[None] | None) -> None:
+        if after and not after.done():
+            await after
         for track in self._tracks.values():
             await track.forecast(time.time())

@@ -55,6 +55,18 @@ async def test_a_file_of_the_past_is_forecast_once_and_off_the_loop(rig, monkeyp
     assert 1 <= len(threads) <= 1 + (rig.now >= hour + HOUR) and threading.get_ident() not in threads
 
 
+async def test_the_first_cycle_with_a_signal_has_its_forecast_however_hasty_later_ones_are(rig, monkeypatch):
+    """On a flat curve, every job that was put off would start."""
+    monkeypatch.setattr("overlay.daemon.signals.PATIENCE_S", 0)
+    monkeypatch.setattr("overlay.daemon.signals.FORECAST_PATIENCE_S", 0)
+    hour = int(time.time()) // HOUR * HOUR
+    write(rig, [(t, truth(t)) for t in range(hour - 20 * DAY, hour + 1, HOUR)])
+    for site in {"carbon": FILE}, {"carbon": FILE | {"stale_after": "2d"}}:  # a start, and a reload
+        rig.configure(hpc=site)
+        curve = (await rig.cycle()).carbon_ahead
+        assert curve and len(curve.times) > 40
+
+
 async def test_a_file_that_is_rewritten_in_every_cycle_keeps_our_forecast(rig, monkeypatch):
     monkeypatch.setattr("overlay.daemon.signals.FORECAST_PATIENCE_S", 0)
     write(rig, [(int(time.time()), 80)])
@@ -102,7 +114,8 @@ async def test_a_file_that_hangs_holds_up_one_cycle_and_no_other_file(rig, monke
         return real(kind, signal) if kind != "carbon" or released.wait(60) else None
 
     monkeypatch.setattr(Known, "of_file", slow)
-    monkeypatch.setattr("overlay.daemon.signals.PATIENCE_S", 0.05)
+    for patience in "PATIENCE_S", "FIRST_PATIENCE_S":
+        monkeypatch.setattr(f"overlay.daemon.signals.{patience}", 0.05)
     await rig.until(lambda site: site.electricity == 80)
     await rig.cycle()
     assert rig.readings["hpc"]["carbon"].state == "unknown" and calls.count("carbon") == 1
