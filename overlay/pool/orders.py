@@ -53,6 +53,7 @@ class Orders:
         ours = f"Name == {quote(instance)} || substr(Name, 0, {len(instance) + 1}) == {quote(f'{instance}.')}"
         found = posted_orders(collector, ours)
         self._unseen_since = None if instance in found else self._unseen_since or time.monotonic()
+        is_taken = self._unseen_since is None or time.monotonic() - self._unseen_since < 3
         # By the collector's clock.
         old_at = found.pop(instance, (NO_ORDER, math.inf))[1] - ORDER_LIFETIME_S / 2
         due = []
@@ -70,7 +71,7 @@ class Orders:
         # The pulse goes last: a drone believes its order only with a new beat.
         with suppress(htcondor2.HTCondorException):  # the pulse then goes missing, and routes must still be written
             collector.advertise([*due, order_ad(instance, pulse, PULSE_LIFETIME_S)])
-        return self._unseen_since is None or time.monotonic() - self._unseen_since < 3
+        return is_taken
 
 
 def wanted_orders(orders: Sequence[Order], drains: Sequence[str], braked: Sequence[str] = ()) -> dict[str, Posted]:

@@ -1,9 +1,12 @@
 """What is read from waiting jobs and written on them, on a real schedd with no drones."""
 
+from types import SimpleNamespace
+
 from classad2 import ClassAd, ExprTree
 from hypothesis import given
 from hypothesis import strategies as st
 
+from overlay.pool import orders
 from overlay.pool.selection import selecting
 from overlay.pool.submissions import submission_of
 from tests.harness import Helm
@@ -95,3 +98,11 @@ def test_the_jobs_of_a_schedd_that_refuses_edits_are_not_routable(overlay):
         helm.until(lambda: any("takes no orders" in problem for problem in helm.problems), "the missing right")
         assert sum("cannot edit jobs" in problem for problem in helm.problems) == 1
         assert (before.routable, helm.jobs["ann"].routable, helm.jobs["ann"].id) == (True, False, before.id)
+
+
+def test_a_collector_that_is_slow_to_take_the_first_pulse_is_not_blamed(monkeypatch):
+    moments = [100.0]
+    monkeypatch.setattr(orders, "time", SimpleNamespace(monotonic=lambda: moments[-1], time_ns=lambda: 0))
+    collector = SimpleNamespace(query=lambda *_: [], advertise=lambda _: moments.append(moments[-1] + 5))
+    posting = orders.Orders()
+    assert [posting.post(collector, "lab", {}, cycle_s=1, drones=0, screening=0) for _ in range(2)] == [True, False]
