@@ -35,7 +35,7 @@ class Sweep:
     def __init__(self) -> None:
         self._first: JobId | None = None
         self._due_at = -math.inf
-        self._cost_s = math.inf  # of the last stretch
+        self._cost_s = 0.0  # of the last stretch
 
     def take(self, known: Iterable[JobId], now: float) -> tuple[Stretch, list[JobId]] | None:
         """What is to be read again now, if anything, and the known jobs in it."""

@@ -83,7 +83,9 @@ def test_a_job_that_came_and_went_between_two_looks_does_not_wait_for_the_round(
 
 def test_one_stalled_answer_does_not_put_off_the_round_and_a_slow_schedd_does():
     sweep = scan.Sweep()
-    sweep.rest(0, took_s=0.01, read=5)
+    sweep.rest(0, took_s=15, read=5)
+    assert sweep.take([], 15)
+    sweep.rest(50, took_s=0.01, read=5)
     sweep.rest(100, took_s=15, read=5)
     assert sweep.take([], 115)
     sweep.rest(200, took_s=15, read=5)
