@@ -2,16 +2,12 @@
 
 import copy
 
-import pytest
 from click.testing import CliRunner
 
 from overlay.cli.main import main
 from overlay.lab.waiting import wait_for
 from overlay.policy.gangs.fit import NEVER
 from tests.client.rig import become_researcher
-
-# On rare occasions HTCondor 23.9's schedd crashes as a parallel job ends, and the lab has no master to restart it.
-pytestmark = pytest.mark.flaky(reruns=1, only_rerun="CEDAR:6001:Failed to connect")
 
 PARALLEL = 'universe = parallel\n+MaxRuntime = 300\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\n'
 
@@ -38,6 +34,16 @@ def drones_of(overlay, cluster):
     return {slot.split("@")[1] for slot in overlay.read(cluster, "AllRemoteHosts")[0].split(",")}
 
 
+def wait_for_recount(overlay):
+    """Before it, the end of one parallel job while another waits crashes HTCondor 23.9's schedd: see docs/gangs.md."""
+
+    def ads_sent():
+        return int(overlay.lab.run("condor_status", "-schedd", "-af", "UpdateSequenceNumber"))
+
+    before = ads_sent()
+    wait_for(lambda: ads_sent() > before + 1, "the schedd to count its jobs")  # one ad may have been on its way
+
+
 def hold_back(overlay, test):
     """Slurm keeps those drones pending for whose number `$n`, from 1, this shell test holds."""
     work = overlay.lab.work_dir
@@ -54,8 +60,7 @@ def test_a_part_built_gang_is_filled_outlives_the_daemon_holds_up_no_other_and_t
     overlay.site["limits"] = {"cores": 16}
     overlay.config["policy"] = {"gangs": {"backfill": "30s"}}
     hold_back(overlay, "[ $n = 2 ]")
-    overlay.open_gate()
-    first = submit_gang(overlay, "first", 2)
+    impossible, first = submit_gang(overlay, "impossible", 5), submit_gang(overlay, "first", 2)
     overlay.start()
     wait_for(lambda: "1 of its 2 drones at hpc has joined" in overlay.command("explain", first), "one drone", 120)
     team = {drone["name"] for drone in overlay.drones()}
@@ -67,9 +72,13 @@ def test_a_part_built_gang_is_filled_outlives_the_daemon_holds_up_no_other_and_t
     overlay.kill()
     second = submit_gang(overlay, "second", 2)
     overlay.start()
+    wait_for(lambda: len(members(overlay, "second")) == 2, "the second to start", 240)
+    overlay.lab.run("condor_rm", str(impossible))
+    wait_for_recount(overlay)
+    overlay.open_gate()
     assert len(others := drones_of(overlay, second)) == 2
     assert others.isdisjoint(team)
-    assert members(overlay, "first") == []
+    assert members(overlay, "first") == members(overlay, "impossible") == []
 
     # With no room for another drone, a job that declares far too little gets into the gap.
     overlay.site["limits"] = {"cores": 8}
@@ -90,17 +99,19 @@ def test_a_part_built_gang_is_filled_outlives_the_daemon_holds_up_no_other_and_t
 
 def test_a_lost_member_is_replaced_and_a_gang_beyond_the_limits_starts_nothing(overlay):
     overlay.site["limits"] = {"cores": 12}
-    huge = submit_gang(overlay, "huge", 13, "request_cpus = 1")
     job = submit_gang(
         overlay, "job", 3, "request_cpus = 2\n+WantParallelSchedulingGroups = true\njob_lease_duration = 60"
     )
     hold_back(overlay, "[ $n = 3 ]")
     overlay.start()
     wait_for(lambda: len(members(overlay, "job")) == 3, "all members to start", 240)
+    huge = submit_gang(overlay, "huge", 13, "request_cpus = 1")
+    wait_for(lambda: overlay.read(huge, "OverlayReason") == [NEVER], "its reason")
     said = overlay.command("explain", huge)
     assert "is idle (13 machines, each with 1 core" in said
     assert "It can never get all its drones at one site" in said
     assert "hpc/node: it needs 16 cores at once, and the site's limit is 12" in said
+    overlay.lab.run("condor_rm", str(huge))
     lost, kept = overlay.drones()
 
     overlay.lab.run("scancel", lost["remote_id"])
@@ -154,11 +165,11 @@ def test_unlike_members_run_on_the_nodes_of_one_drone_and_a_researcher_is_told_w
     overlay.site["limits"] = {"cores": 8}
     overlay.open_gate()
     job = submit_gang(overlay, "job", 1, "request_cpus = 1\nqueue\nmachine_count = 3\nrequest_cpus = 2")
-    huge = submit_gang(overlay, "huge", 3)
     overlay.start()
     assert len(drones_of(overlay, job)) == 1
     assert members(overlay, "job") == ["0", "1", "2", "3"]
     assert "of 4 x 2 cores" in overlay.log
+    huge = submit_gang(overlay, "huge", 3)
     assert "(3 machines, each with 4 cores" in overlay.command("plan")
 
     wait_for(lambda: overlay.read(huge, "OverlayReason") == [NEVER], "its reason")
