@@ -50,7 +50,8 @@ from overlay.store.store import Store, StoreError
 
 log = logging.getLogger(__name__)
 
-FIRST_SURVEYS_S = 10
+# How long a plan waits for every site's first survey, and for any site's.
+FIRST_SURVEYS_S, FIRST_SITE_S = 10, 60
 
 
 async def serve(live: Live, record_to: Path | None) -> None:
@@ -103,7 +104,7 @@ class Daemon:
         self._wake = asyncio.Event()
         self._reload_wanted = False
         self._warnings: dict[str, str] = {}
-        self._cycle_began_at = self._surveys_due_at = fleet.pool_seen_at = time.monotonic()
+        self._cycle_began_at = self._surveys_began_at = fleet.pool_seen_at = time.monotonic()
         self.live = Live(setup)  # `serve` gives it the one that the web reads
 
     def ask_to_reload(self) -> None:
@@ -224,8 +225,10 @@ class Daemon:
         """
         sites, jobs = self._fleet.notes.sites, self._observer.view.jobs
         has_choice = len(self._runners) > 1 or any(job.allows_delay or job.workflow for job in jobs)
-        while jobs and has_choice and time.monotonic() < self._surveys_due_at:
-            if all(runner.reconciled or sites[name].error for name, (runner, _) in self._runners.items()):
+        while jobs and has_choice:
+            is_open = [runner.reconciled for name, (runner, _) in self._runners.items() if not sites[name].error]
+            patience_s = FIRST_SURVEYS_S if any(is_open) else FIRST_SITE_S
+            if all(is_open) or time.monotonic() - self._surveys_began_at >= patience_s:
                 return
             await asyncio.sleep(0.05)
 
@@ -313,7 +316,7 @@ class Daemon:
                 name, self._fleet, setup, self._is_advertised, self._wake.set, self._sees_pool, self._nurse
             )
             self._runners[name] = runner, self._tasks.create_task(runner.run())
-            self._surveys_due_at = time.monotonic() + FIRST_SURVEYS_S
+            self._surveys_began_at = time.monotonic()
 
     def _forget_drained_sites(self) -> None:
         """The note on a site stays: if the site returns, its paced budget must not start afresh."""

@@ -1,7 +1,9 @@
 """The default policy under signals from a file, from `condor_submit` and `condor_submit_dag` to each job's start."""
 
+import json
 import time
 
+from overlay.daemon.loop import FIRST_SURVEYS_S
 from overlay.lab.waiting import wait_for
 
 SHOWN = ("OverlayNotBefore", "OverlayWaitReason")
@@ -32,10 +34,12 @@ def started_at(overlay, constraint):
 
 def test_the_critical_path_runs_at_once_and_the_slack_waits_for_clean_power(overlay):
     lab = overlay.lab
-    dirty_until(overlay, clean_at := int(time.time()) + 70)
+    dirty_until(overlay, time.time() + 3 * 3600)
+    overlay.config["cycle"] = "4s"  # so that a stall does not end the drone's lease
     overlay.site["min_drones"] = 1
     overlay.start()
     wait_for(lambda: overlay.drones("serving"), "a free drone, onto which a node could slip")
+    dirty_until(overlay, clean_at := int(time.time()) + 90)
     (lab.work_dir / "node.sub").write_text("executable = /bin/sleep\narguments = 1\n+MaxRuntime = 10\nqueue\n")
     (lab.work_dir / "inner.dag").write_text("JOB hushed_inner node.sub\n")
     (lab.work_dir / "hushed.dag").write_text(
@@ -70,14 +74,13 @@ def test_the_critical_path_runs_at_once_and_the_slack_waits_for_clean_power(over
 def test_no_drone_waits_for_a_job_that_is_put_off_and_a_dead_daemon_does_not_hold_it(overlay):
     dirty_until(overlay, time.time() + 3 * 3600)
     overlay.config["jobs"] = {"max_delay": {"cms": "12h"}}
-    overlay.config["drone"]["idle_exit"] = "15s"
     patient = overlay.submit("accounting_group = cms.prod\n+MaxRuntime = 10")
-    overlay.shim("squeue", 'sleep 2; real "$@"')  # so that the pool answers before the site
+    overlay.shim("squeue", f'sleep {FIRST_SURVEYS_S + 2}; real "$@"')  # the pool answers long before the site
     overlay.start()
     wait_for(lambda: "cleaner" in overlay.read(patient, *SHOWN)[1], "the job to be put off")
     overlay.shim("squeue", 'real "$@"')
     overlay.wait_for_surveys(4)
-    assert overlay.slurm_jobs() == []
+    assert overlay.every_drone() == []
     assert "group's default allows a delay of 12h" in overlay.command("explain", patient)
 
     # No cleaner hour comes within the first one's allowance, and the second one's is a mistake.
@@ -124,11 +127,13 @@ def test_drones_are_started_ahead_of_a_wide_stage(overlay):
         f'JOB {name} node.sub\nVARS {name} s="{15 if name == "first" else 5}"\n' for name in ("first", *wide)
     )
     (lab.work_dir / "fan.dag").write_text(f"{nodes}PARENT first CHILD {' '.join(wide)}\n")
-    overlay.start()
+    overlay.shim("sbatch", 'real --begin=now+10 "$@"')  # a drone is launched as long ahead as its site takes
+    overlay.start("--record", record := lab.dir / "snapshots.jsonl")
     lab.run("condor_submit_dag", "fan.dag")
-    (stage,) = wait_for(lambda: overlay.json("snapshot")["stages"], "the stage to be expected")
+    wait_for(lambda: len(started_at(overlay, "JobUniverse == 5")) == 13, "the workflow to end", 180)
+    overlay.stop()
+    stage, *_ = (stage for line in record.read_text().splitlines() for stage in json.loads(line).get("stages", ()))
     assert (stage["count"], stage["shapes"]) == (12, ["hpc/node"])
-    wait_for(lambda: len(started_at(overlay, "JobUniverse == 5")) == 13, "the workflow to end", 120)
     queued_at = min(map(int, lab.run("condor_history", "-constraint", "MaxRuntime == 5", "-af", "QDate").split()))
     assert any(drone.job_class == stage["id"] and drone.requested_at < queued_at for drone in overlay.every_drone())
     assert "WARNING" not in overlay.log
