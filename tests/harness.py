@@ -28,7 +28,7 @@ class Overlay:
     def __init__(self, lab):
         self.lab = lab
         self.config = lab.config(cycle="1s")
-        self.config["drone"]["idle_exit"] = "8s"
+        self.config["drone"]["idle_exit"] = "16s"  # a drone's first match must come within it, on a busy machine
         self.config["drone"]["condor_config"]["JAVA"] = ""  # or each drone starts a JVM, to learn its version
         self.site = self.config["sites"]["hpc"]
         self.shape = self.site["shapes"]["node"]

@@ -54,7 +54,8 @@ def test_the_real_daemon_and_controller_scale_a_site_from_zero_to_its_limit_and_
     cluster = overlay.submit_gated(count=12)
     overlay.wait_for_starts(8)
     overlay.says("[demand=12.0, supply=8.0, utilisation=1.00, allocation=1.00]")
-    assert len(overlay.slurm_jobs()) == len(overlay.drones("serving")) == 2
+    wait_for(lambda: len(overlay.drones("serving")) == 2, "both drones to be stored as serving")
+    assert len(overlay.slurm_jobs()) == 2
 
     assert overlay.stop(signal.SIGINT) == 0
     assert "stopped, leaving 2 drones" in overlay.log

@@ -59,7 +59,6 @@ def test_sbatch_times_out_and_yet_the_drone_runs(overlay):
 
 def test_a_crash_after_any_step(overlay):
     overlay.site |= {"limits": {"cores": 12}, "timeout": "10s"}
-    overlay.config["drone"]["idle_exit"] = "15s"
     cluster = overlay.submit_gated(count=24)
     dice = random.Random(1)
     for _ in range(8):

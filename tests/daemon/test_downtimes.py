@@ -19,6 +19,11 @@ def test_drones_end_before_a_reservation_and_service_resumes_after_a_silent_down
     def queued(states):
         return lab.run("squeue", "-h", f"--states={states}", "-o", "%l").split()
 
+    def configure_downtime(left_s):
+        overlay.site["downtimes"] = [{"from": at(-600), "until": at(left_s), "reason": "new switches"}]
+        overlay.save()
+        overlay.reload()
+
     overlay.site["limits"] = {"drones": 1}
     lab.run("scontrol", "update", "partitionname=batch", "state=down", admin=True)
     overlay.start()
@@ -38,9 +43,8 @@ def test_drones_end_before_a_reservation_and_service_resumes_after_a_silent_down
     assert "could not end before its downtime" in overlay.command("explain", long)
     overlay.wait_until_empty()
 
+    configure_downtime(3600)
     lab.run("scontrol", "delete", "reservationname=cooling", admin=True)
-    overlay.site["downtimes"] = [{"from": at(-60), "until": at(25), "reason": "new switches"}]
-    overlay.save()
     overlay.reload()
     wait_for(lambda: len(site()["downtimes"]["node"]) == 1, "the reservation to be forgotten")
     lab.stop("sshd")
@@ -49,6 +53,9 @@ def test_drones_end_before_a_reservation_and_service_resumes_after_a_silent_down
     assert (site()["state"], site()["warnings"], overlay.drones()) == ("down", [], [])
     assert "new switches" in overlay.command("explain", long)
     lab.start("sshd")
+    overlay.reload()
+    overlay.says("answers again")
+    configure_downtime(5)
     overlay.finished(long)
     assert (site()["state"], site()["downtimes"]) == ("ok", {})
     assert "WARNING" not in overlay.log

@@ -26,9 +26,11 @@ def test_one_queue_spreads_over_four_kinds_of_site_and_finishes_although_one_goe
         rows = lab.run(tool, "-constraint", constraint, "-af", "ProcId", attribute).splitlines()
         return {int(row.split()[0]): next(site for site in SITES if f"lab.{site}.node." in row) for row in rows}
 
+    def running():
+        return sites("condor_q", "JobStatus == 2 && RemoteHost =!= undefined", "RemoteHost")
+
     def all_cores_busy():
-        running = sites("condor_q", "JobStatus == 2 && RemoteHost =!= undefined", "RemoteHost")
-        return len(running) == AT_ONCE and set(map(str, running)) <= set(overlay.starts()) and running
+        return len(found := running()) == AT_ONCE and set(map(str, found)) <= set(overlay.starts()) and found
 
     def finished():
         return sites("condor_history", "JobStatus == 4 && ExitCode == 0", "LastRemoteHost")
@@ -55,7 +57,7 @@ def test_one_queue_spreads_over_four_kinds_of_site_and_finishes_although_one_goe
         victims = [number for number, site in second.items() if site == "pbs"]
         pbs.go_down()
         overlay.says("site pbs: qselect: Connection refused")
-        wait_for(lambda: "pbs" not in sites("condor_q", "JobStatus == 2", "RemoteHost").values(), "its jobs to return")
+        wait_for(lambda: "pbs" not in running().values(), "its jobs to return")
         let_finish(range(JOBS))
         wait_for(lambda: len(finished()) == JOBS, "every job to finish", 150)
 

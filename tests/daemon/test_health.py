@@ -83,12 +83,12 @@ def test_jobs_that_never_take_their_drone_stop_getting_one(overlay, cause):
         overlay.lab.stop("negotiator")
     else:
         overlay.config["drone"]["condor_config"]["START"] = "$(START) && TARGET.Blessed =?= true"
+    overlay.config["drone"]["idle_exit"] = "8s"
     cluster = overlay.submit()
     overlay.start()
     overlay.says(cause)
     overlay.says("ended, done")
-    said = overlay.command("explain", str(cluster))
-    assert "not launched until" in said
+    said = wait_for(lambda: "not launched until" in (told := overlay.command("explain", cluster)) and told, "the pause")
     assert "fits is paused" in said
     assert (overlay.json("plan")["launches"], len(overlay.slurm_jobs())) == ([], 1)
 

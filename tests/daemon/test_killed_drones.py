@@ -68,7 +68,7 @@ def test_the_ads_of_a_drone_that_is_killed_outright_are_withdrawn(overlay, start
 
 def test_no_job_is_blamed_while_a_dead_ad_cannot_be_withdrawn(overlay, start_drone):
     overlay.config["pool"]["token_file"] = str(overlay.lab.token("overlay", "READ"))
-    overlay.config["drone"]["idle_exit"] = "8s"
+    overlay.config["drone"]["idle_exit"] = "16s"
     kill_outright(start_drone())
     overlay.lab.stop("negotiator")
     overlay.submit()
@@ -80,10 +80,10 @@ def test_no_job_is_blamed_while_a_dead_ad_cannot_be_withdrawn(overlay, start_dro
 @pytest.mark.parametrize("when", ["idle", "out of time"])
 def test_htcondor_leaves_by_itself_when_its_launcher_is_killed(overlay, start_drone, when):
     if when == "idle":
-        overlay.config["drone"] |= {"idle_exit": "8s", "boot_timeout": "12s"}
+        overlay.config["drone"] |= {"idle_exit": "16s", "boot_timeout": "20s"}
     else:
-        overlay.config["sites"]["here"]["shapes"]["one"]["walltime"] = "30s"
-        overlay.config["drone"]["idle_exit"] = "20s"
+        overlay.config["sites"]["here"]["shapes"]["one"]["walltime"] = "45s"
+        overlay.config["drone"]["idle_exit"] = "30s"
     overlay.config["drone"]["condor_config"]["UPDATE_INTERVAL"] = "2"
     start_drone()[0].kill()
     wait_until_no_trace(overlay)

@@ -99,9 +99,9 @@ def test_a_model_is_trained_with_or_without_the_daemon_and_rules_replace_a_damag
     overlay.says("promoted a model")
     short_s, long_s = wait_for(lambda: estimates("model"), "estimates by the model")
     assert short_s < 30 < 200 < long_s
+    wait_for(lambda: not overlay.json("status")["warnings"], "the warning to go")
     offline = sorted(job["estimate"]["expected_s"] for job in json.loads(overlay.command("snapshot"))["jobs"])
     assert offline == pytest.approx([short_s, long_s], rel=0.1)
-    wait_for(lambda: not overlay.json("status")["warnings"], "the warning to go")
     assert overlay.log.count("cannot use the model") == 1
     shown = overlay.json("model", "show")["predictor"]
     assert shown["source"] == "model"
@@ -122,7 +122,7 @@ def test_a_schedd_without_history_gives_one_warning_and_its_jobs_run(overlay):
     overlay.says(f"cannot read the history of {closed}")
     overlay.submit_gated()
     overlay.wait_for_starts(1)
-    overlay.wait_for_surveys(3)
+    wait_for(lambda: any(drone["worked"] for drone in overlay.drones()), "the daemon to see it run")
     overlay.open_gate()
     overlay.says("its history stays empty")
     assert overlay.log.count("WARNING") == 2

@@ -26,6 +26,7 @@ def test_drones_come_for_the_jobs_and_go(overlay, policy):
     overlay.open_gate()
     overlay.finished(cluster, 30)
     overlay.wait_until_empty()
+    wait_for(lambda: all(overlay.json("explain", name)["log"] for name in overlay.slurm_jobs()), "their logs")
     figures = measure(overlay.lab.run, [cluster], "lab.")
     assert (figures.drones, figures.drones_unused, len(overlay.starts())) == (3, 0, 30)
     spent = overlay.json("status")["sites"]["hpc"]["budget"]["spent"]
@@ -97,7 +98,7 @@ def test_the_local_back_end_keeps_its_drone_through_a_crash(overlay):
 
 def test_a_job_that_a_drones_end_kills_gets_a_longer_drone(overlay):
     overlay.config["jobs"] = {"default_runtime": "5s"}
-    overlay.site["shapes"]["short"] = overlay.shape | {"walltime": "36s", "price": 0.001}
+    overlay.site["shapes"]["short"] = overlay.shape | {"walltime": "60s", "drone": {"boot": "25s"}, "price": 0.001}
     cluster = overlay.submit_gated()
     overlay.start()
     overlay.wait_for_starts(2)
@@ -142,7 +143,8 @@ def test_systemd_is_told_and_a_second_daemon_is_refused(overlay):
         def expect(word):
             assert any(word in systemd.recv(999).decode() for _ in range(200))
 
-        overlay.start(NOTIFY_SOCKET=address, WATCHDOG_USEC="3000000")
+        overlay.config["cycle"] = "4s"  # the socket holds only ten messages that are not read yet
+        overlay.start(NOTIFY_SOCKET=address, WATCHDOG_USEC="12000000")
         for word in ("READY=1", "WATCHDOG=1", "STATUS=0 waiting jobs", "WATCHDOG=1"):
             expect(word)
         overlay.reload()

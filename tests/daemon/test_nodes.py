@@ -8,7 +8,7 @@ from overlay.lab.waiting import wait_for
 def test_two_nodes_are_one_drone_that_leaves_together_and_outlives_a_node(overlay):
     lab = overlay.lab
     lab.add_node()
-    overlay.config["drone"] |= {"idle_exit": "10s", "boot": "30s"}
+    overlay.config["drone"]["boot"] = "30s"
     overlay.config["drone"]["condor_config"]["UPDATE_INTERVAL"] = "6"  # a dead node's ad lasts three of these
     overlay.shape |= {"nodes": 2, "cores": 3, "options": {"partition": "pair"}}
     overlay.site["limits"] = {"cores": 11}
@@ -46,21 +46,22 @@ def test_two_nodes_are_one_drone_that_leaves_together_and_outlives_a_node(overla
     wait_for(lambda: sorted(nodes("OverlayNodeIsIdle")) == ["false", "true"], "one node to be ready to leave", 90)
     overlay.wait_for_surveys(8)
     assert len(nodes()) == 2
+    (name,) = [drone["name"] for drone in overlay.drones()]
     (work / "end").touch()
     overlay.finished(last)
-    (name,) = [drone["name"] for drone in overlay.drones()]
     overlay.wait_until_empty()
     story = wait_for(lambda: (told := overlay.json("explain", name))["log"] and told, "its log")
     assert (story["drone"]["outcome"], story["log"].count("leaving: idle")) == ("done", 2)
     assert nodes() == []
 
     (work / "gate").unlink()
-    overlay.submit_gated("request_cpus = 3\njob_lease_duration = 20", count=2)
+    pair = overlay.submit_gated("request_cpus = 3\njob_lease_duration = 20", count=2)
     overlay.wait_for_starts(5)
     lab.run("scontrol", "update", "nodename=node2", "state=down", "reason=broken", admin=True)
     wait_for(lambda: len(seen()["free_by_node"]) == 1, "the dead node to be no room", 120)
     assert (seen()["size"]["cores"], seen()["held_cores"], len(overlay.slurm_jobs("R"))) == (3, 6, 1)
     wait_for(lambda: len(nodes()) == 1, "its ad to be withdrawn")
+    wait_for(lambda: "1" in lab.run("condor_q", str(pair), "-af", "JobStatus"), "its job to wait again", 120)
     overlay.open_gate()
     overlay.wait_for_starts(6)
     assert len(overlay.slurm_jobs()) == 3, "its job has started again on the node that is left"

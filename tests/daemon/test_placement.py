@@ -19,6 +19,7 @@ def site_of(slot):
 def test_jobs_go_to_the_cleaner_site_and_all_finish_once_the_daemon_is_killed(overlay):
     overlay.config["policy"] = {"prices": {"carbon": 0.2, "wait": 0.001}}
     overlay.config["drone"]["idle_exit"] = "1m"
+    overlay.config["cycle"] = "4s"  # so that a stall does not end the drones' lease
     overlay.shape["watts"] = {"idle": 10, "busy": 30}
     overlay.site |= {"carbon": 30, "min_drones": 1, "limits": {"drones": 1}}
     dirty = overlay.config["sites"]["dirty"] = deepcopy(overlay.site) | {"carbon": 800}
@@ -63,11 +64,11 @@ def test_short_jobs_fill_gaps_and_one_that_overruns_gives_way_to_a_wide_job(over
         return lab.submit(f"{own}\n+MaxRuntime = 3600\n{lines}\nqueue {count}")
 
     def started_at(job):
-        wait_for(lambda: overlay.read(job, "JobCurrentStartDate > 0") == ["true"], f"job {job} to start")
+        wait_for(lambda: overlay.read(job, "JobCurrentStartDate > 0") == ["true"], f"job {job} to start", 120)
         return int(*overlay.read(job, "JobCurrentStartDate"))
 
     # Only the jobs that take too long for a test have a written past.
-    for first_cluster, user, time_s in (1000, "steady", 28), (2000, "slow", 1200):
+    for first_cluster, user, time_s in (1000, "steady", 45), (2000, "slow", 1200):
         past = {"Owner": f'"{user}"', "Cmd": f'"{work}/{user}.sh"', "Args": '""', "RequestMemory": 128}
         write_history(lab, 70, first_cluster, sizes=[time_s], MaxRuntime=3600, **past)
     overlay.start()

@@ -19,7 +19,6 @@ def test_a_bad_reload_keeps_the_old_configuration(overlay):
 
 @pytest.mark.parametrize("how", ["reload", "restart"])
 def test_a_removed_site_is_drained_and_no_job_is_killed(overlay, how):
-    overlay.config["drone"]["idle_exit"] = "12s"
     overlay.site["limits"] = {"drones": 1}
     # Such a job gives up its right to finish, which a drain by HTCondor's own means would take it up on.
     cluster = overlay.submit_gated("max_job_retirement_time = 0", count=4)

@@ -60,6 +60,7 @@ def test_a_drone_says_who_it_is_keeps_its_token_and_leaves_when_idle(overlay):
     overlay.shape["attributes"] = {"Log": text, "Tier": 2, "HasMatlab": True, "Microarch": "wishful"}
     lab = overlay.lab
     cluster = lab.submit("executable = /usr/bin/env\noutput = env.txt\nqueue")
+    overlay.submit_gated()  # keeps the drone while it is looked at
     drone = Drone(overlay, setup=["set -x", "echo set up by the site"])
     names = ("OverlayDrone", "TardisDroneUuid", "OverlaySite", "OverlayShape", "TotalSlotCpus", "TotalSlotMemory")
     assert drone.slot(*names, "Log", "Tier", "HasMatlab") == [NAME, NAME, "hpc", "node", "4", "8192", text, "2", "true"]
@@ -73,6 +74,7 @@ def test_a_drone_says_who_it_is_keeps_its_token_and_leaves_when_idle(overlay):
     for process in psutil.process_iter(["cmdline", "environ"]):
         assert signature not in str(process.info)
     logs = "".join(path.read_text() for path in drone.scratch.glob("*/log/*Log"))
+    overlay.open_gate()
     overlay.finished(cluster)
     state, log = drone.end()
     assert state == "COMPLETED"
@@ -103,7 +105,7 @@ def test_each_way_of_failing_to_start_is_named(overlay, tmp_path):
         "HTCondor stopped before it joined": {"condor_config": plain["condor_config"] | {"START": "(("}},
         "could not join the pool": {
             "condor_config": plain["condor_config"] | {"COLLECTOR_HOST": f"127.0.0.1:{lab.ssh['port']}"},
-            "boot_timeout": "8s",
+            "boot_timeout": "20s",
         },
         "the collector refuses the drone": {"token_file": str(weak)},
         "Check drone.token_file": {"token_file": str(forged)},

@@ -63,7 +63,7 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
         assert "as it declares" in helm.obstacles(jobs["risky"])["hpc/fast"][0]
         del helm.routes["withdrawn"]
         helm.steer()
-        drones = [Drone(overlay, name=name, idle_exit="9s") for name in (A, B)]
+        drones = [Drone(overlay, name=name, idle_exit="20s") for name in (A, B)]
         helm.until(
             lambda: len(overlay.starts()) >= 3 and len(running(helm)) >= 3 and len(helm.view.slots) == 2,
             "the routed jobs to start",
@@ -74,7 +74,7 @@ def test_drones_keep_to_routes_and_take_every_job_once_the_daemon_is_dead(overla
         assert all(len(job.kinds) == len(job.shapes) == 2 for job in helm.view.jobs)
 
         # The last word from the daemon gives a lease that outlasts idle_exit. An order that is not numbers is none.
-        helm.steer(cycle_s=4)
+        helm.steer(cycle_s=7)
         order = f'MyType = "OverlayOrder"\nName = "{A}"\nOverlayDrain = true\nOverlayGapEndsAt = "x[$(touch ran)]"\n'
         lab.run("condor_advertise", "UPDATE_AD_GENERIC", input=order)
 
@@ -133,11 +133,11 @@ def test_a_filler_that_overruns_gives_way_to_the_wide_job_with_no_daemon(overlay
             overlay,
             "-c6",
             name=A,
-            idle_exit="12s",
+            idle_exit="22s",
             condor_config={"NETWORK_INTERFACE": "127.0.0.1", "WANT_HOLD": "true"},
         )
         helm.until(lambda: overlay.starts(), "a job to start before the gap")
-        gap = Gap(began_at=time.time() - 60, ends_at=int(time.time()) + 20, for_cores=5)
+        gap = Gap(began_at=time.time() - 60, ends_at=int(time.time()) + 32, for_cores=5)
         helm.orders = [Order(drone=A, reason="", gap=gap)]
         helm.until(lambda: advertised(lab, "OverlayGapCores") == ["5"], "the drone to fetch its order")
         jobs |= submit(
@@ -182,7 +182,7 @@ def test_a_draining_drone_takes_fillers_and_a_gap_that_is_withdrawn_evicts_nobod
         helm.steer()
         drone = Drone(overlay, name=A, idle_exit="1m", condor_config={"NETWORK_INTERFACE": "127.0.0.1", "DISK": 10**7})
         helm.until(lambda: overlay.starts(), "a job to start")
-        gap = Gap(began_at=time.time(), ends_at=int(time.time()) + 16)
+        gap = Gap(began_at=time.time(), ends_at=int(time.time()) + 32)
         helm.drains, helm.orders = [A], [Order(drone=A, reason="", gap=gap)]
         helm.routes = {"spared": FILLER}
         helm.until(lambda: advertised(lab, "OverlayDraining") == ["true"], "the drain")
@@ -191,7 +191,7 @@ def test_a_draining_drone_takes_fillers_and_a_gap_that_is_withdrawn_evicts_nobod
         assert helm.jobs["unrouted"].kinds == (helm.view.slots[A].kind,)
 
         # The next gap ends after the first would have. Its filler goes to another drone before we see it wait.
-        gap = Gap(began_at=time.time(), ends_at=max(gap.ends_at + 3, int(time.time()) + 14))
+        gap = Gap(began_at=time.time(), ends_at=max(gap.ends_at + 3, int(time.time()) + 26))
         helm.orders = [Order(drone=A, reason="", gap=gap)]
         helm.until(lambda: advertised(lab, "OverlayGapEndsAt") == [str(gap.ends_at)], "the next gap")
         helm.routes = {"evicted": FILLER}

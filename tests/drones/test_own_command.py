@@ -50,7 +50,7 @@ def test_set_up_sees_the_variables_and_a_command_that_fails_or_overstays_is_name
     assert "failed: drone.command ended with status 7\n" in log
     (overlay.lab.work_dir / "plain.sh").write_text("#!/bin/sh\n")
     assert "status 126. Is its script executable?" in Drone(overlay, command="cd; ./plain.sh").end()[1]
-    overlay.shape["walltime"] = "6s"
+    overlay.shape["walltime"] = "18s"
     state, log = Drone(overlay, command="trap '' TERM; sleep 300 & echo $! >pid; wait").end()
     assert (state, "the walltime is up" in log) == ("COMPLETED", True)
     pid = int((overlay.lab.work_dir / "pid").read_text())

@@ -68,11 +68,18 @@ def test_a_drone_that_waits_too_long_for_its_token_is_replaced_by_one_that_runs_
     overlay.config["drone"]["signing_key"]["queue_wait"] = "1h"
     overlay.start()
     overlay.says("it has waited longer than its token allows for")
-    wait_for(lambda: overlay.slurm_jobs("CANCELLED") and overlay.slurm_jobs("PD"), "its successor")
+
+    def sent():
+        return [line for line in (lab.work_dir / "scripts").read_text().splitlines() if line.startswith("eyJ")]
+
+    def only_a_long_lived_one_waits():
+        return overlay.slurm_jobs("PD") == [(last := claims(sent()[-1]))["jti"]] and last["exp"] - last["iat"] > 7200
+
+    wait_for(lambda: overlay.slurm_jobs("CANCELLED") and only_a_long_lived_one_waits(), "its successor")
     lab.run("scontrol", "update", "partition=batch", "state=up", admin=True)
     overlay.finished(cluster)
     assert "paused" not in overlay.log
-    tokens = [line for line in (lab.work_dir / "scripts").read_text().splitlines() if line.startswith("eyJ")]
+    tokens = sent()
     assert sorted(claims(token)["jti"] for token in tokens) == sorted(overlay.slurm_jobs())
     lifetimes = [claims(token)["exp"] - claims(token)["iat"] - 300 for token in tokens]
     assert (lifetimes[0], lifetimes[-1]) == (3605, 7200)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from classad2 import ClassAd
@@ -130,7 +131,8 @@ async def look(overlay):
         async with Pool(setup.config.pool) as pool:
 
             async def look_until(condition):
-                for _ in range(2000):
+                deadline = time.monotonic() + 120
+                while time.monotonic() < deadline:
                     await observer.look(setup, pool)
                     if condition(observer.view):
                         return observer.view

@@ -97,12 +97,11 @@ def test_drones_take_a_job_that_allows_a_delay_only_by_its_route(overlay):
         assert len(before) <= 6
         assert "not a number of seconds" in helm.report(jobs["odd"]).leeway.problem
 
-        far, soon = int(time.time()) + 3600, int(time.time()) + 12
-        helm.routes = {user: {"runtime_s": 60, "not_before": far} for user in ("patient", "member", "many")}
-        helm.routes["due"] = {"runtime_s": 60, "not_before": soon}
-        helm.steer()
+        far = int(time.time()) + 3600
+        helm.routes = {user: {"runtime_s": 60, "not_before": far} for user in ("patient", "member", "many", "due")}
+        helm.steer(cycle_s=10)
         shown = ("OverlayNotBefore", "OverlayWaitReason")
-        assert helm.read(jobs["due"], *shown) == [str(soon), "by hand"]
+        assert helm.read(jobs["due"], *shown) == [str(far), "by hand"]
         table = lab.run("condor_q", "-pr", shutil.copy(SITE_CONFIGS / "deferred.cpf", lab.work_dir))
         assert table.count("by hand") == 203
         assert "1 reject your job" in lab.run("condor_q", "-better-analyze", str(jobs["patient"]))
@@ -111,7 +110,9 @@ def test_drones_take_a_job_that_allows_a_delay_only_by_its_route(overlay):
         helm.look()
         assert {(job.id, job.start_by) for job in helm.view.jobs} <= {(job.id, job.start_by) for job in before}
 
-        helm.until(lambda: len(overlay.starts()) == 4, "the job with no route, and the one whose time has come")
+        helm.until(lambda: len(overlay.starts()) == 3, "the job with no route")
+        helm.routes["due"]["not_before"] = soon = int(time.time()) + 12
+        helm.until(lambda: len(overlay.starts()) == 4, "the job whose time has come")
         assert overlay.starts()[2:] == [f"{jobs[user]}.0" for user in ("odd", "due")]
         assert int(*helm.read(jobs["due"], "JobCurrentStartDate")) >= soon
         del helm.routes["patient"]

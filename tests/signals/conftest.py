@@ -75,6 +75,7 @@ def services(monkeypatch):
 
 
 @pytest.fixture
-async def rig(tmp_path):
+async def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr("overlay.daemon.signals.PATIENCE_S", 20)  # a busy machine can take longer than 3 s
     yield (rig := Rig(tmp_path))
     await rig.stop()

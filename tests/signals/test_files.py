@@ -83,8 +83,7 @@ async def test_a_forecast_that_fails_leaves_what_is_known(rig, monkeypatch):
     assert (await rig.cycle(Signals())).carbon_ahead.values == (80,) and "forecasting it failed" in rig.warnings
 
 
-async def test_a_rewritten_file_counts_at_once_and_an_unreadable_or_ended_one_is_a_warning(rig, monkeypatch):
-    monkeypatch.setattr("overlay.daemon.signals.PATIENCE_S", 60)
+async def test_a_rewritten_file_counts_at_once_and_an_unreadable_or_ended_one_is_a_warning(rig):
     now = int(time.time())
     write(rig, [])
     power = FILE | {"unit": "W"}

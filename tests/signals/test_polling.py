@@ -81,9 +81,11 @@ async def test_a_dead_feed_has_no_curve_and_its_last_value_or_fallback_holds(rig
     rig.configure(hpc=services.site("uk", **quick) | services.site("prometheus", **quick))
     await rig.until(lambda site: site.carbon_ahead and site.power_w.values[0] > 5000)
     services.answer("", 502)
-    site = await rig.until(lambda site: not site.carbon_ahead and site.power_w.values == (5000,))
+    site = await rig.until(
+        lambda site: not site.carbon_ahead and site.power_w.values == (5000,) and "502" in rig.warnings
+    )
     assert site.carbon == truth(rig.record().fresh_at) and rig.readings["hpc"]["carbon"].age_s > 3
-    assert all(words in rig.warnings for words in ("its last value holds", "its fallback holds", "502"))
+    assert all(words in rig.warnings for words in ("its last value holds", "its fallback holds"))
     services.fault = None
     await rig.until(lambda site: site.carbon_ahead and not rig.warnings)
 
@@ -99,8 +101,7 @@ async def test_a_feed_that_hangs_holds_up_no_cycle_and_its_site_looks_worst(rig,
     assert "no value yet" in rig.warnings and not rig.record().error
 
 
-async def test_the_first_plan_has_the_cap_that_the_feed_gives(rig, services, monkeypatch):
-    monkeypatch.setattr("overlay.daemon.signals.PATIENCE_S", 60)
+async def test_the_first_plan_has_the_cap_that_the_feed_gives(rig, services):
     rig.configure(hpc=services.site("prometheus"))
     assert (await rig.cycle()).power_w.values[0] >= 100_000
 

@@ -1,5 +1,6 @@
 """Forced commands on the real sshd: site-configs/ssh/overlay-only, and wrappers as centres write them."""
 
+import asyncio
 import hashlib
 import shlex
 import shutil
@@ -127,6 +128,9 @@ async def test_a_wrapper_that_allows_only_some_commands_needs_one_key(overlay, k
         script = f"#!/bin/sh\necho hello; touch {lab.work_dir}/started; sleep 300\n"
         running = await backend.launch(DroneSpec(name=name(0), design=design, script=script))
         wait_for((lab.work_dir / "started").exists, "the script to run")
+        async with asyncio.timeout(60):
+            while (await backend.survey([]))[name(0)].phase is Phase.PENDING:
+                await asyncio.sleep(0.1)
         closed = replace(design, options={"queue" if kind == "pbs" else "partition": "closed"})
         pending = await backend.launch(DroneSpec(name=name(1), design=closed, script=script))
         rows = await backend.survey([])

@@ -115,7 +115,7 @@ def test_a_job_runs_in_a_drone_of_the_other_pool_whose_ads_hold_no_token(overlay
     assert drone["name"] in overlay.finished(cluster)[0]
     overlay.says("ended, done: exit 0")
     wait_for(lambda: "leaving: idle" in overlay.command("explain", drone["name"]), "the drone's log")
-    assert [drone["name"]] not in pool.jobs()
+    wait_for(lambda: [drone["name"]] not in pool.jobs(), "its job to leave the site's queue")
 
 
 async def test_each_way_to_end_is_told_apart_and_leaves_nothing_in_the_queue(trial, pool):

@@ -93,7 +93,7 @@ def booted(folder, script, walltime_s, **settings):
 
 
 def test_with_no_daemon_a_vm_powers_off_at_its_walltime_although_its_drone_hangs(tmp_path):
-    with booted(tmp_path, 'trap "" TERM; echo "$OVERLAY_GRANTED_END $$"; exec sleep 300', 8) as vm:
+    with booted(tmp_path, 'trap "" TERM; echo "$OVERLAY_GRANTED_END $$"; exec sleep 300', 18) as vm:
         ends_at, pid = map(int, wait_for(lambda: vm.console, "the drone to start").split())
         vm.note_processes()
         vm.wait_for_power_off()

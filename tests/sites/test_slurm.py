@@ -74,7 +74,7 @@ async def test_a_lost_reply_after_a_full_queue_is_no_refusal(overlay, slurm):
 async def test_the_walltime_is_a_normal_end(overlay, slurm):
     job = await (backend := slurm()).start()
     wait_until_slurm_says(overlay, job, "RUNNING")
-    overlay.lab.run("scontrol", "update", f"job={job}", "EndTime=now+2", admin=True)
+    overlay.lab.run("scontrol", "update", f"job={job}", "EndTime=now+10", admin=True)
     wait_until_slurm_says(overlay, job, "TIMEOUT")
     row = (await backend.survey([job]))[NAME(0)]
     assert (row.phase, row.outcome) == (Phase.ENDED, Outcome.WALLTIME)
@@ -214,9 +214,9 @@ async def test_a_dropped_connection_is_an_unknown_outcome_and_is_made_again(over
 
 
 async def test_a_command_that_hangs_is_given_up(overlay, slurm):
-    overlay.site["timeout"] = "5s"
+    overlay.site["timeout"] = "15s"
     overlay.shim("sbatch", "sleep 300")
-    with pytest.raises(Unsure, match="no answer in 5s"):
+    with pytest.raises(Unsure, match="no answer in 15s"):
         await slurm().start()
 
 

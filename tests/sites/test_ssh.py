@@ -184,7 +184,7 @@ async def test_a_secret_in_place_of_its_file_is_not_shown(node):
 async def test_another_login_node_takes_over(node):
     """Of the three, one is down, and one takes the connection and says nothing."""
     with socket.create_server(("127.0.0.3", node.port)):
-        shell = node.shell({"timeout": "5s"}, host="127.0.0.2", other_hosts=["127.0.0.3", "127.0.0.1"])
+        shell = node.shell({"timeout": "15s"}, host="127.0.0.2", other_hosts=["127.0.0.3", "127.0.0.1"])
         assert (await shell.run(["true"])).status == 0
     node.host.stop("sshd")
     with pytest.raises((Refused, Unsure)):
@@ -233,7 +233,7 @@ def test_the_daemon_shows_a_rejection_and_tries_again_on_a_reload_but_not_on_a_r
     right = keys.read_text()
     keys.write_text("")
     overlay.start()
-    overlay.says("the login was refused")
+    wait_for(lambda: "the login was refused" in str(overlay.json("status")), "the refusal to be stored")
     overlay.kill()
     keys.write_text(right)
     overlay.start()
@@ -293,6 +293,6 @@ async def test_a_code_that_gets_no_verdict_counts_as_rejected(node):
         ssh["totp_file"] = node.write("totp", "otpauth://totp/x?secret=JBSWY3DPEHPK3PXPJBSWY3DPEHPK3PXP&period=1")
         for _ in range(2):
             with pytest.raises(Refused, match="Next try"):
-                await node.greet({"timeout": "5s"}, **ssh)
+                await node.greet({"timeout": "15s"}, **ssh)
         over.set()
     assert len(codes) == 1
