@@ -80,8 +80,11 @@ class Host:
 
     def run(self, *argv: str | Path, input: str | None = None, check: bool = True, admin: bool = False) -> str:
         command = [str(word) for word in argv]
+        # With `user`, Python would copy this whole process for each command, at ten times the cost.
+        setpriv = "setpriv", f"--reuid={self.account.pw_uid}", f"--regid={self.account.pw_gid}", "--clear-groups", "--"
+        args = [*setpriv, *command] if self._changes_account(admin) else command
         done = subprocess.run(
-            command, input=input or "", capture_output=True, text=True, env=self.login_env, **self._as(admin)
+            args, input=input or "", capture_output=True, text=True, env=self.login_env, cwd=self.home, umask=0o022
         )
         if check and done.returncode:
             raise LabError(f"{shlex.join(command)} exited with {done.returncode}: {done.stderr or done.stdout}".strip())
@@ -131,11 +134,14 @@ class Host:
 
     def _as(self, admin: bool) -> dict[str, Any]:
         who = {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": []}
-        return {"cwd": self.home, "umask": 0o022, **({} if admin or self.account == self.admin else who)}
+        return {"cwd": self.home, "umask": 0o022, **(who if self._changes_account(admin) else {})}
+
+    def _changes_account(self, admin: bool) -> bool:
+        return not admin and self.account != self.admin
 
     def _hand_over(self, path: Path, mode: int, admin: bool) -> Path:
         path.chmod(mode)
-        if not admin and self.account != self.admin:
+        if self._changes_account(admin):
             os.chown(path, self.account.pw_uid, self.account.pw_gid)
         return path
 
