@@ -87,7 +87,7 @@ def run(overlay: Overlay, seed: int, length_s: float) -> list[str]:
     lab, faults = overlay.lab, list(schedule(seed, length_s))
     over, done = threading.Event(), threading.Event()
     keep_records(lab, NODE_CPUS)
-    overlay.config["cycle"] = "2s"
+    overlay.config["cycle"], overlay.config["drone"]["idle_exit"] = "2s", "8s"
     # Shorter than the longer faults, so that calls both time out and come back late.
     overlay.config["pool"]["timeout"] = "30s"
     overlay.site |= {"limits": {"cores": LIMIT}, "timeout": "15s"}

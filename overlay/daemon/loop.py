@@ -226,9 +226,9 @@ class Daemon:
         sites, jobs = self._fleet.notes.sites, self._observer.view.jobs
         has_choice = len(self._runners) > 1 or any(job.allows_delay or job.workflow for job in jobs)
         while jobs and has_choice:
-            is_open = [runner.reconciled for name, (runner, _) in self._runners.items() if not sites[name].error]
-            patience_s = FIRST_SURVEYS_S if any(is_open) else FIRST_SITE_S
-            if all(is_open) or time.monotonic() - self._surveys_began_at >= patience_s:
+            heard = {name: runner.reconciled for name, (runner, _) in self._runners.items() if not sites[name].error}
+            patience_s = FIRST_SURVEYS_S if any(map(heard.get, self._setup.config.sites)) else FIRST_SITE_S
+            if all(heard.values()) or time.monotonic() - self._surveys_began_at >= patience_s:
                 return
             await asyncio.sleep(0.05)
 

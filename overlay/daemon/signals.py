@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # only the daemon needs aiohttp
 PATIENCE_S = 3
 # After this, the last forecast serves for one more cycle.
 FORECAST_PATIENCE_S = 0.25
-# For a file's first reading and a signal's first forecast together. Without its cap a site's drones would be drained,
+# For a signal's first reading and its first forecast together. Without its cap a site's drones would be drained,
 # and without a curve the jobs that were put off would start.
 FIRST_PATIENCE_S = 60
 # The least that stands in for a signal which has never given a value.
@@ -57,7 +57,8 @@ class Signals:
         self._reading = busy | begun
         if begun:
             await asyncio.wait(begun.values(), timeout=PATIENCE_S if self._pollers else None)
-        if firsts := [begun[self._tracks[kind, signal]] for kind, signal in new if signal.file]:
+        # A feed is ready once its cache is read, but one of power only after a poll.
+        if firsts := [begun[self._tracks[kind, signal]] for kind, signal in new if signal.file or kind != "power"]:
             await asyncio.wait(firsts, timeout=first_by - time.monotonic())
         for track, poller in polled.items():
             track.take(poller.record, poller.cache_trouble)

@@ -53,7 +53,6 @@ def test_drones_end_before_a_reservation_and_service_resumes_after_a_silent_down
     assert (site()["state"], site()["warnings"], overlay.drones()) == ("down", [], [])
     assert "new switches" in overlay.command("explain", long)
     lab.start("sshd")
-    overlay.reload()
     overlay.says("answers again")
     configure_downtime(5)
     overlay.finished(long)

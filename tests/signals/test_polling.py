@@ -31,6 +31,14 @@ async def due_in_s(rig):
     return [poller.due_at() - time.time() for poller in pollers.by_name.values()]
 
 
+async def test_the_first_cycle_after_a_restart_has_the_cached_curve(rig, services, monkeypatch):
+    rig.configure(hpc=services.site("uk"))
+    await rig.caught_up()
+    await rig.stop()
+    monkeypatch.setattr("overlay.daemon.signals.PATIENCE_S", 0)
+    assert (await rig.cycle()).carbon_ahead
+
+
 async def test_sites_share_a_feed_and_neither_a_reload_nor_a_restart_nor_a_command_asks_again(rig, services):
     rig.configure(a=services.site("entsoe"), b=services.site("entsoe", exchange_rate=4))
     site = await rig.caught_up()
