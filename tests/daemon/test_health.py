@@ -3,6 +3,7 @@
 import pytest
 
 from overlay.lab.waiting import wait_for
+from overlay.model.drone import Outcome
 from overlay.predict.health import Health
 from tests.builders import NOW, a_drone
 
@@ -18,9 +19,10 @@ def test_a_site_whose_drones_die_young_is_paused_says_why_and_is_probed_again(ov
     overlay.submit_gated(count=12)
     overlay.start()
     wait_for(lambda: "2 failures" in (said := warnings(overlay)) and "set-up line 1" in said, "a second pause", 120)
-    # The first pause may come before all three are submitted. Slurm also lists a request that it refused.
-    assert 1 + 1 <= len(set(overlay.slurm_jobs())) <= 3 + 1
-    assert "the licence server is down" in overlay.command("explain", overlay.slurm_jobs()[0])
+    # The first pause may come before all three are submitted. If all die, Slurm refuses a request for another node.
+    started = [drone for drone in overlay.every_drone() if drone.remote_id and drone.outcome is not Outcome.REFUSED]
+    assert 1 + 1 <= len(started) <= 3 + 1
+    assert "the licence server is down" in overlay.command("explain", started[-1].name)
     overlay.kill()
     overlay.start()
     assert "set-up line 1" in warnings(overlay)
