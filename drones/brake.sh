@@ -8,9 +8,9 @@
 # they are excused, and their failures do not count for an hour, unless the daemon suspects the node.
 # shellcheck disable=SC2086,SC2015
 
-drone=$1 pause=$2 release=$3
+drone=$1 pause=$2 release=$3 startd=$4
 clock=0 streak=0 since=0 last=0 owners='' barred='' tried='' pauses=0 until=0 running='' survived=0 proof=20
-excused='' excused_until=0 to_ask='' failures='' shown=true shown_failures=''
+excused='' excused_until=0 to_ask='' failures='' shown=true shown_failures='' sent=true
 WHO='ifThenElse(regexp("^[A-Za-z0-9_.@-]+$", TARGET.AcctGroupUser ?: TARGET.Owner) =?= true,'
 WHO="$WHO TARGET.AcctGroupUser ?: TARGET.Owner, \"-\")"
 
@@ -22,7 +22,7 @@ count_jobs() {
     [ "$running" != -1 ] && [ "$jobs" -ge "$running" ] || running=$jobs
 }
 
-# Each change sends all the slots' ads to the collector, so failures alone wait for a tick.
+# Each change may send all the slots' ads to the collector, so failures alone wait for a tick.
 publish() {
     news=${1:+$failures}
     admits=true
@@ -33,6 +33,14 @@ publish() {
     [ "$admits" != "$shown" ] || [ "${news:-$shown_failures}" != "$shown_failures" ] || return 0
     shown=$admits shown_failures=$failures
     printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" -
+}
+
+# Many startds since HTCondor 23.7 send no slot's ad for what a cron job prints, whatever STARTD_CRON_AUTOPUBLISH says,
+# so an idle drone would look braked until its next periodic update. A reconfiguration sends them all. It comes at the
+# next tick, by when the startd has read the change.
+tell_collector() {
+    [ "$sent" = "$shown" ] || kill -s HUP "$startd"
+    sent=$shown
 }
 
 failed() {
@@ -75,6 +83,7 @@ is_held() {
 }
 
 tick() {
+    tell_collector
     clock=$((clock + 2))
     if [ -n "$running" ]; then
         count_jobs

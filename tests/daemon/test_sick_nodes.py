@@ -11,9 +11,11 @@ pytestmark = pytest.mark.timeout(900)
 
 def test_a_black_hole_is_out_of_service_before_it_has_eaten_ten_jobs(overlay):
     sick, lab = on_two_nodes(overlay, BLACK_HOLE), overlay.lab
+    overlay.config["drone"]["condor_config"]["UPDATE_INTERVAL"] = "3000"  # the brake must not depend on it
     overlay.submit("+MaxRuntime = 1800", seconds=2, count=600)
     overlay.start()
     overlay.says("node hpc/node1 eats jobs", 400)
+    assert "ended, done" not in overlay.log.partition("eats jobs")[0], "its drone left as idle, before its trials"
     wait_for(lambda: not lab.run("squeue", "--noheader", "--states=R,CG", "--nodelist=node1"), "its drone to go", 200)
     assert 3 <= ended(overlay, "ExitCode != 0") < 10
 

@@ -43,7 +43,8 @@ class Story:
     def printed(self):
         (self.folder / "story").write_text("".join(f"{line}\n" for line in self.lines))
         env = {"PATH": f"{self.folder}/bin:/usr/bin:/bin"} | self.environment
-        command = ["sh", SCRIPT, "lab.hpc.node.0", str(PAUSE_S), self.folder]
+        startd = ["sh", "-c", 'trap ": >reconfigured" HUP; sh "$@" $$; exit $?', "startd"]
+        command = [*startd, SCRIPT, "lab.hpc.node.0", str(PAUSE_S), self.folder]
         done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, check=True)
         assert not done.stderr
         return [line.split(" = ", 1) for line in done.stdout.splitlines() if line != "-"]
@@ -165,3 +166,14 @@ def test_a_flood_of_failures_is_told_once_a_tick(story):
     story.wait(4)
     (_, (_, told)) = story.printed()[before:]
     assert FAILURE.findall(told) == [(f"7.{job}", "ann", str(story.now - 4)) for job in range(90, 106)]
+
+
+def test_the_startd_is_made_to_tell_the_collector_a_tick_after_the_brake_has_changed(story):
+    story.job(code=1, count=2)
+    story.wait(10)
+    story.job(code=1)
+    assert story.room("ann") == [0]
+    assert not (story.folder / "reconfigured").exists()
+    story.wait(2)
+    story.printed()
+    assert (story.folder / "reconfigured").exists()
