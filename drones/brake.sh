@@ -8,9 +8,11 @@
 # they are excused, and their failures do not count for an hour, unless the daemon suspects the node.
 # shellcheck disable=SC2086,SC2015
 
-drone=$1 pause=$2 release=$3 startd=$4
+drone=$1 pause=$2 startd=$3
+# HTCondor splits a path at its blanks.
+shift 3 && release=$*
 clock=0 streak=0 since=0 last=0 owners='' barred='' tried='' pauses=0 until=0 running='' survived=0 proof=20
-excused='' excused_until=0 to_ask='' failures='' shown=true shown_failures='' sent=true
+excused='' excused_until=0 to_ask='' failures='' shown=true shown_failures='' shown_stage=: untold=''
 WHO='ifThenElse(regexp("^[A-Za-z0-9_.@-]+$", TARGET.AcctGroupUser ?: TARGET.Owner) =?= true,'
 WHO="$WHO TARGET.AcctGroupUser ?: TARGET.Owner, \"-\")"
 
@@ -32,15 +34,19 @@ publish() {
     [ $# -lt 3 ] || admits=false
     [ "$admits" != "$shown" ] || [ "${news:-$shown_failures}" != "$shown_failures" ] || return 0
     shown=$admits shown_failures=$failures
-    printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" -
+    printf '%s\n' "OverlayAdmits = $admits" "OverlayFailures = \"$failures\"" - || exit
+    # A reconfiguration is dear. None is spent on a falling count, which the startd enforces, or just before a count.
+    case $running in '' | -1) stage=$running:$barred ;; *) stage=counted:$barred ;; esac
+    [ "$stage" = "$shown_stage" ] || [ "$running" = -1 ] || untold=yes
+    shown_stage=$stage
 }
 
-# Many startds since HTCondor 23.7 send no slot's ad for what a cron job prints, whatever STARTD_CRON_AUTOPUBLISH says,
-# so an idle drone would look braked until its next periodic update. A reconfiguration sends them all. It comes at the
-# next tick, by when the startd has read the change.
+# From HTCondor 23.7 until 24.0.18, 25.0.8 and 25.7.2, a startd sends no slot's ad for what a cron job prints, so an
+# idle drone would look braked until its next periodic update. A reconfiguration sends them all. It comes at the next
+# tick, by when the startd has read the change.
 tell_collector() {
-    [ "$sent" = "$shown" ] || kill -s HUP "$startd"
-    sent=$shown
+    [ -z "$untold" ] || kill -s HUP "$startd"
+    untold=''
 }
 
 failed() {

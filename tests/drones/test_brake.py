@@ -10,6 +10,7 @@ from overlay.pool.slots import FAILURE
 
 SCRIPT = Path(__file__).parents[2] / "drones/brake.sh"
 PAUSE_S = 80
+STARTD = "4242"
 
 
 class Story:
@@ -43,8 +44,11 @@ class Story:
     def printed(self):
         (self.folder / "story").write_text("".join(f"{line}\n" for line in self.lines))
         env = {"PATH": f"{self.folder}/bin:/usr/bin:/bin"} | self.environment
-        startd = ["sh", "-c", 'trap ": >reconfigured" HUP; sh "$@" $$; exit $?', "startd"]
-        command = [*startd, SCRIPT, "lab.hpc.node.0", str(PAUSE_S), self.folder]
+        # Signals are noted, not sent. A startd splits the path at its blanks.
+        kill = 'kill() { echo "$*" >>signals; }'
+        words = ["lab.hpc.node.0", str(PAUSE_S), STARTD, *str(self.folder).split()]
+        command = ["sh", "-c", f'{kill}; . "$0"', SCRIPT, *words]
+        (self.folder / "signals").write_text("")
         done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, check=True)
         assert not done.stderr
         return [line.split(" = ", 1) for line in done.stdout.splitlines() if line != "-"]
@@ -59,6 +63,12 @@ class Story:
 
         return [sum(takes(owner, running) for running in range(4)) for owner in owners]
 
+    def reconfigurations(self):
+        self.printed()
+        signals = (self.folder / "signals").read_text().splitlines()
+        assert set(signals) <= {f"-s HUP {STARTD}"}
+        return len(signals)
+
     def outlast_pauses(self):
         self.job(code=1, count=2)
         for _ in range(3):
@@ -68,7 +78,8 @@ class Story:
 
 @pytest.fixture
 def story(tmp_path):
-    return Story(tmp_path)
+    (folder := tmp_path / "condor 23").mkdir()
+    return Story(folder)
 
 
 @pytest.mark.parametrize("end", [{}, {"code": 1, "took_s": 60}, {"signal": 9}, {"signal": 15}])
@@ -168,12 +179,30 @@ def test_a_flood_of_failures_is_told_once_a_tick(story):
     assert FAILURE.findall(told) == [(f"7.{job}", "ann", str(story.now - 4)) for job in range(90, 106)]
 
 
-def test_the_startd_is_made_to_tell_the_collector_a_tick_after_the_brake_has_changed(story):
-    story.job(code=1, count=2)
-    story.wait(10)
-    story.job(code=1)
-    assert story.room("ann") == [0]
-    assert not (story.folder / "reconfigured").exists()
+def test_the_startd_is_reconfigured_a_tick_after_a_pause_has_begun_or_ended(story):
+    story.job(code=1, count=3)
     story.wait(2)
-    story.printed()
-    assert (story.folder / "reconfigured").exists()
+    assert story.reconfigurations() == 0
+    story.wait(PAUSE_S - 2)
+    assert story.reconfigurations() == 1
+    story.wait(PAUSE_S)
+    assert story.reconfigurations() == 2
+
+
+def test_a_brake_that_lets_go_within_a_tick_is_told_of_too(story):
+    story.job(code=1, count=3)
+    story.job()
+    story.wait(10)
+    assert story.reconfigurations() == 1
+
+
+def test_jobs_that_end_during_a_pause_cost_no_reconfiguration(story):
+    for job in range(8):
+        (story.folder / f"execute/dir_{job}").mkdir()
+    # One ends at each tick.
+    (story.folder / "bin/touch").write_text('#!/bin/sh\nset -- execute/dir_*\nrm -df "$1"\n')
+    (story.folder / "bin/touch").chmod(0o755)
+    story.job(code=1, count=3)
+    story.wait(30)
+    assert story.reconfigurations() == 1
+    assert not list((story.folder / "execute").iterdir())
