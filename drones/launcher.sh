@@ -27,7 +27,8 @@ finish() {
         wait "$master"
     fi
     [ -z "$own_command" ] || stop_command
-    [ -z "$advertised" ] || withdraw_ads
+    # `timeout` heeds the signals that we ignore, and the site may cancel the drone just now.
+    [ -z "$advertised" ] || withdraw_ads || [ $? -le 128 ] || withdraw_ads
     [ -z "$outer_home" ] || exit "$status"
     cd /
     if [ -n "$home" ]; then

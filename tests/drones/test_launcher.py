@@ -164,14 +164,22 @@ def test_a_cancelled_drone_leaves_no_ad_and_its_jobs_go_back_to_the_queue(overla
     assert lab.run("condor_q", "-af", "JobStatus").split() == ["1"] * 4
 
 
-def test_the_launcher_withdraws_the_ads_of_a_startd_that_crashed(overlay):
-    drone = Drone(overlay, idle_exit="5m")
+def test_the_launcher_withdraws_the_ads_of_a_startd_that_crashed_even_if_a_signal_hits_it_then(overlay):
+    lab = overlay.lab
+    # This `env` runs under `timeout`, and signals it at the first withdrawal, as a site does that cancels just then.
+    (env := lab.work_dir / "env").write_text(f"""#!/bin/sh
+[ "$1" != condor_advertise ] || ! mkdir {lab.work_dir}/signalled || {{ kill "$PPID" && exec sleep 60; }}
+exec /usr/bin/env "$@"
+""")
+    env.chmod(0o755)
+    drone = Drone(overlay, idle_exit="5m", setup=[f"PATH={lab.work_dir}:$PATH"])
     drone.slot("Name")
     (log,) = drone.scratch.glob("*/log/StartLog")
     psutil.Process(int(re.search(r"PID = ([0-9]+)", log.read_text())[1])).kill()
-    overlay.lab.run("scancel", drone.job, check=False)
+    lab.run("scancel", "--batch", "--signal=TERM", drone.job, check=False)
     drone.end()
-    assert overlay.lab.run("condor_status", "-af", "Name").split() == []
+    assert (lab.work_dir / "signalled").exists()
+    assert lab.run("condor_status", "-af", "Name").split() == []
 
 
 def test_start_takes_only_jobs_of_its_groups_that_fit_its_time_and_routes(overlay):
