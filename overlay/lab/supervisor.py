@@ -48,13 +48,19 @@ class Supervisor:
 
     def close(self) -> None:
         """Return when everything is gone, however often Ctrl-C is pressed meanwhile."""
-        interruption = None
-        while self._process.returncode is None:
+        assert self._process.stdin and self._process.stdout
+        interruption, ended = None, False
+        # Not `communicate`, which after an interruption may neither send its input nor close the pipe.
+        while not ended:
             try:
                 # A word, not just the end of input: a fork of this process may hold the pipe open.
-                self._process.communicate(None if interruption else b"null\n")
+                with suppress(BrokenPipeError):
+                    os.write(self._process.stdin.fileno(), b"null\n")
+                self._process.stdout.read()
+                ended = True
             except (KeyboardInterrupt, SystemExit) as error:
                 interruption = error
+        self._process.communicate()
         if interruption:
             raise interruption
 

@@ -11,6 +11,7 @@ import pytest
 
 from overlay.lab.errors import LabError
 from overlay.lab.lab import Lab
+from overlay.lab.supervisor import Supervisor
 from overlay.lab.waiting import wait_for
 
 JOB = "executable = /bin/true\nqueue"
@@ -115,6 +116,19 @@ def test_nothing_is_left_after_a_signal(moment, number):
     assert not folder.exists()
     assert processes_in(folder) == []
     wait_for(lambda: not any(process.is_running() for process in family), "the last process to be reaped")
+
+
+@pytest.mark.timeout(60)
+def test_ctrl_c_just_before_the_supervisor_is_told_to_end_does_not_hang(monkeypatch):
+    def interrupted(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    folder = (supervisor := Supervisor()).folder()
+    monkeypatch.setattr(os, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        supervisor.close()
+    assert not folder.exists()
 
 
 def test_waiting_in_vain_names_what_was_awaited():
