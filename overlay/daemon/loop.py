@@ -223,9 +223,9 @@ class Daemon:
 
         And with no site open, there would be none for which a job could be put off, so all would fall due.
         """
-        sites, jobs = self._fleet.notes.sites, self._observer.view.jobs
-        has_choice = len(self._runners) > 1 or any(job.allows_delay or job.workflow for job in jobs)
-        while jobs and has_choice:
+        sites, view = self._fleet.notes.sites, self._observer.view
+        has_choice = len(self._runners) > 1 or any(job.allows_delay or job.workflow for job in view.jobs)
+        while (view.jobs or view.gangs) and has_choice:
             heard = {name: runner.reconciled for name, (runner, _) in self._runners.items() if not sites[name].error}
             patience_s = FIRST_SURVEYS_S if any(map(heard.get, self._setup.config.sites)) else FIRST_SITE_S
             if all(heard.values()) or time.monotonic() - self._surveys_began_at >= patience_s:
