@@ -121,4 +121,5 @@ def test_without_the_right_to_edit_jobs_all_run_although_there_are_shapes_to_cho
     overlay.finished(narrow, 4)
     overlay.finished(wide)
     overlay.finished(overlay.submit())
-    assert overlay.log.count("WARNING") == 1
+    # The lab's schedd may stall for a while, of which the daemon rightly warns.
+    assert overlay.log.count("WARNING") - overlay.log.count("WARNING no schedd answers") == 1

@@ -23,7 +23,8 @@ async def test_a_drone_that_starts_while_it_is_being_cancelled_is_drained_instea
         name = site.plan(3600)
         await until(lambda: site.fleet.drones[name].state is State.PENDING, "it to be listed")
         job = site.fleet.drones[name].remote_id
-        start = f"{scontrol} update job={job} partition=batch; until squeue -h -t R | grep -q .; do sleep 0.2; done"
+        move = f"{scontrol} update job={job} partition=batch >/dev/null 2>&1"  # Slurm may say to try again
+        start = f"until squeue -h -t R | grep -q .; do {move}; sleep 0.2; done"
         for command in ("scontrol", "scancel"):
             overlay.shim(command, f'case "$*" in *show*) ;; *) echo {command} >>{calls}; {start} ;; esac; real "$@"')
         site.fleet.report(name, Retire("it is spare"), time.time())
