@@ -152,6 +152,14 @@ class Overlay:
         draft.rename(path)
         return path
 
+    def slow_down(self, site, delay):
+        """Run this shell line before each of one site's commands. A shim would apply to all sites."""
+        (slow := self.lab.work_dir / "slow").mkdir()
+        for program in ("sbatch", "scancel", "scontrol", "sinfo", "sacct", "squeue"):
+            (slow / program).write_text(f'#!/bin/sh\n{delay}\nexec {program} "$@"\n')
+            (slow / program).chmod(0o755)
+        site["command_dir"] = str(slow)
+
     def wait_for_surveys(self, count):
         """Let the daemon go round, for a test of something that it must not do."""
         file = self.lab.work_dir / "surveys"

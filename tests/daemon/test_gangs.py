@@ -139,11 +139,7 @@ def test_a_gang_is_given_up_at_its_deadline_runs_at_another_site_and_can_be_remo
     overlay.config["policy"] = {"name": "threshold", "gangs": {"deadline": "15s"}, "prices": {"wait": 0}}
     hold_back(overlay, '[ $n != 1 ] && case "$*" in *lab.cheap.*) true ;; *) false ;; esac')
     # The first survey of the cheap site is slow, and a gang waits for it as any job does.
-    (slow := overlay.lab.work_dir / "slow").mkdir()
-    for program in ("sbatch", "scancel", "scontrol", "sinfo", "sacct", "squeue"):
-        (slow / program).write_text(f'#!/bin/sh\n! mkdir {slow}/../asked 2>/dev/null || sleep 3\nexec {program} "$@"\n')
-        (slow / program).chmod(0o755)
-    cheap["command_dir"] = str(slow)
+    overlay.slow_down(cheap, f"! mkdir {overlay.lab.work_dir}/asked 2>/dev/null || sleep 3")
     job = submit_gang(overlay, "job", 2)
     overlay.start()
     wait_for(lambda: members(overlay, "job") == ["0", "1"], "both members to start", 240)

@@ -35,11 +35,7 @@ def test_a_refusing_site_is_asked_once_and_passed_over(overlay):
     overlay.config["sites"]["other"] = overlay.site | {"shapes": {"node": overlay.shape | {"price": 1}}}
     overlay.shape["options"] = {"partition": "none"}
     # The first survey of the cheap site is slow, and must be waited for all the same.
-    (slow := overlay.lab.work_dir / "slow").mkdir()
-    for program in ("sbatch", "scancel", "scontrol", "sinfo", "sacct", "squeue"):
-        (slow / program).write_text(f'#!/bin/sh\nsleep 1.5\nexec {overlay.lab.bin_dir}/{program} "$@"\n')
-        (slow / program).chmod(0o755)
-    overlay.site["command_dir"] = str(slow)
+    overlay.slow_down(overlay.site, "sleep 1.5")
     cluster = overlay.submit(count=8)
     overlay.start()
     assert all(".other." in slot for slot in overlay.finished(cluster, 8))
